@@ -26,7 +26,11 @@ def prepare(
         int | None, typer.Option(help="Default: 8,192, or 32,768 from 200 million characters.")
     ] = None,
     tokenizer: Annotated[
-        str | None, typer.Option(help="Use the tokenizer of this file, folder, run or Hub model.")
+        str | None,
+        typer.Option(
+            help="Use the tokenizer of this file, folder, run or Hub model. builtin:bpe-1 trains "
+            "the older kind."
+        ),
     ] = None,
     text_column: TextColumn = None,
     encoding: Encoding = "utf-8",

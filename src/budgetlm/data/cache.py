@@ -10,7 +10,7 @@ from budgetlm.data.request import make_request
 from budgetlm.data.sources import EMBEDDED, WEB_CORPUS, Sources, as_list
 from budgetlm.data.stages import Stages
 from budgetlm.data.textfiles import codec_name
-from budgetlm.data.tokenizer import named_tokenizer
+from budgetlm.data.tokenizer import TRAINABLE, named_tokenizer
 from budgetlm.errors import UserError
 from budgetlm.files import cache_folder
 
@@ -101,8 +101,7 @@ def _refuse_contradictions(
     differs = {
         "--validation": bool(as_list(validation)),
         "--vocab-size": vocab_size not in (None, manifest.vocab_size, manifest.vocab_size_asked),
-        "--tokenizer": tokenizer is not None
-        and named_tokenizer(tokenizer).to_str() != named_tokenizer(corpus.folder).to_str(),
+        "--tokenizer": tokenizer is not None and not _has_tokenizer(corpus, tokenizer),
         "--text-column": text_column is not None,
         "--encoding": codec_name(encoding) != codec_name("utf-8"),
     }
@@ -111,3 +110,9 @@ def _refuse_contradictions(
             f"{corpus.folder} is already prepared, so {' and '.join(flags)} cannot apply. "
             "Leave that out, or prepare the text again."
         )
+
+
+def _has_tokenizer(corpus: Corpus, name: str | Path) -> bool:
+    if name in TRAINABLE:
+        return False
+    return named_tokenizer(name).to_str() == named_tokenizer(corpus.folder).to_str()

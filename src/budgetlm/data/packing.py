@@ -6,9 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from tokenizers import Tokenizer, pre_tokenizers
+from tokenizers import Tokenizer
 
-from budgetlm.data.tokenizer import copy_of, special_ids
+from budgetlm.data.tokenizer import special_ids, without_opening_space
 
 BATCH_CHARS = 1 << 20
 _BATCH_PIECES = 8192
@@ -30,7 +30,10 @@ def tokenized(
     The tokenizer spreads a batch over the cores and releases the interpreter meanwhile, so with
     a second batch queued it never waits for reading or writing.
     """
-    tokenizer, opening = _without_prefix(tokenizer)
+    # A script without spaces must not gain one wherever it was cut into parts.
+    opening = ""
+    if plain := without_opening_space(tokenizer):
+        tokenizer, opening = plain, " "
     queued: deque[tuple[list[Piece], Future[Any]]] = deque()
 
     def oldest() -> list[tuple[Piece, list[int]]]:
@@ -46,19 +49,6 @@ def tokenized(
                 yield oldest()
         while queued:
             yield oldest()
-
-
-def _without_prefix(tokenizer: Tokenizer) -> tuple[Tokenizer, str]:
-    """A tokenizer that adds no space before a text, and what then has to open each document.
-
-    Otherwise a script without spaces would gain one wherever it was cut into parts.
-    """
-    splitter = tokenizer.pre_tokenizer
-    if not (isinstance(splitter, pre_tokenizers.ByteLevel) and splitter.add_prefix_space):
-        return tokenizer, ""
-    tokenizer = copy_of(tokenizer)
-    tokenizer.pre_tokenizer.add_prefix_space = False
-    return tokenizer, " "
 
 
 def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:

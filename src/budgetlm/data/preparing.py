@@ -26,7 +26,7 @@ from budgetlm.data.skipped import Skipped
 from budgetlm.data.sources import Sources, Text, as_list, find_text
 from budgetlm.data.stages import Mixture, Stages
 from budgetlm.data.survey import Survey
-from budgetlm.data.tokenizer import FILE_NAME, id_count, load_tokenizer, train_tokenizer
+from budgetlm.data.tokenizer import BPE_1, FILE_NAME, id_count, load_tokenizer, train_tokenizer
 from budgetlm.errors import UserError
 from budgetlm.files import read_stored, write_stored, write_text
 
@@ -75,6 +75,11 @@ def prepare(
         ),
         max_chars=None if max_chars is None else int(max_chars),
     )
+    begun = workspace.request_in(out)
+    if tokenizer is None and begun not in (None, request.key):
+        earlier = replace(request, to_train=BPE_1)  # what the same command used to ask for
+        if earlier.key == begun:
+            request = earlier
     fulfil(request, out)
     return open_corpus(out).manifest
 
@@ -129,7 +134,7 @@ class _Job:
             *(size_text(survey.bytes), f"{survey.documents:,}", size_text(needed)),
         )
         require_space({self.work.parent: needed})
-        tokenizer = named or train_tokenizer(survey.sample(by, keys), vocab_size)
+        tokenizer = named or train_tokenizer(survey.sample(by, keys), vocab_size, request.to_train)
         write_text(self.work / FILE_NAME, tokenizer.to_str())
         progress = Progress(
             held_out=by,

@@ -11,7 +11,14 @@ from budgetlm.data.manifest import TRAIN, VALIDATION
 from budgetlm.data.skipped import Skipped
 from budgetlm.data.sources import Sources, Text, as_list, find_text
 from budgetlm.data.stages import Stages
-from budgetlm.data.tokenizer import MAX_VOCAB_SIZE, MIN_VOCAB_SIZE, named_tokenizer
+from budgetlm.data.tokenizer import (
+    BPE_1,
+    BPE_2,
+    MAX_VOCAB_SIZE,
+    MIN_VOCAB_SIZE,
+    TRAINABLE,
+    named_tokenizer,
+)
 from budgetlm.errors import UserError
 from budgetlm.files import content_hash
 
@@ -30,17 +37,20 @@ class Request:
     stages: Stages
     skipped: Skipped = field(default_factory=Skipped)
     """The files left out while the sources were listed."""
+    to_train: str = BPE_2
+    """The tokenizer to train if `tokenizer` is None."""
 
     @cached_property
     def key(self) -> str:
         """A hash of the sources' bytes and the options. Paths and times play no part."""
+        trained = None if self.to_train == BPE_1 else self.to_train
         return content_hash(
             [
                 METHOD,
                 [text.identity() for text in self.train],
                 [text.identity() for text in self.validation],
                 self.vocab_size,
-                self.tokenizer and self.tokenizer.to_str(),
+                self.tokenizer.to_str() if self.tokenizer else trained,
                 astuple(self.stages),
             ]
         )
@@ -67,6 +77,9 @@ def make_request(
     if not names:
         raise UserError("Name at least one file or folder of text.")
     stages.check(len(names))
+    to_train = BPE_2
+    if tokenizer in TRAINABLE:
+        to_train, tokenizer = str(tokenizer), None
     if vocab_size is not None and tokenizer is not None:
         raise UserError("--tokenizer brings its own vocabulary. Leave out --vocab-size.")
     if vocab_size is not None and not MIN_VOCAB_SIZE <= vocab_size <= MAX_VOCAB_SIZE:
@@ -103,7 +116,7 @@ def make_request(
     if not any(isinstance(s, HubText) or s.files for s in train):
         raise UserError("--validation names all of the text, which leaves none to train on.")
     named = None if tokenizer is None else named_tokenizer(tokenizer)
-    return Request(names, train, held_out, vocab_size, named, stages, skipped)
+    return Request(names, train, held_out, vocab_size, named, stages, skipped, to_train)
 
 
 def _unseen(text: Text, seen: set[Path]) -> Text:

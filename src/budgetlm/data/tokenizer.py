@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from budgetlm.errors import UserError
 
@@ -14,6 +14,21 @@ FILE_NAME = "tokenizer.json"
 SPECIALS = PAD, CLS, SEP, MASK = "[PAD]", "[CLS]", "[SEP]", "[MASK]"
 MIN_VOCAB_SIZE = 256 + len(SPECIALS)
 MAX_VOCAB_SIZE = 1 << 20
+BPE_1, BPE_2 = TRAINABLE = "builtin:bpe-1", "builtin:bpe-2"
+"""The tokenizers that can be trained. The first is kept so that older corpora can be made again."""
+
+# GPT-2's pattern, but a word goes on through combining marks and zero-width joiners.
+_IN_WORD = r"[\p{L}\p{M}\u180e\u200c\u200d]"
+_PIECES = "|".join(
+    [
+        rf"['\u2019](?:s|t|re|ve|m|ll|d)(?!{_IN_WORD})",
+        rf" ?\p{{L}}{_IN_WORD}*",
+        r" ?\p{N}+",
+        r" ?[^\s\p{L}\p{N}]+",
+        r"\s+(?!\S)",
+        r"\s+",
+    ]
+)
 
 
 class SpecialIds(NamedTuple):
@@ -58,10 +73,19 @@ def id_count(tokenizer: Tokenizer) -> int:
     return int(max(tokenizer.get_vocab().values())) + 1
 
 
-def train_tokenizer(sample: Iterable[str], vocab_size: int) -> Tokenizer:
+def train_tokenizer(sample: Iterable[str], vocab_size: int, version: str = BPE_2) -> Tokenizer:
     """Cased byte-level BPE: repeatable, and it loses no script. Little text gives fewer ids."""
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    if version == BPE_1:
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    else:
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [
+                opening_space(),
+                pre_tokenizers.Split(Regex(_PIECES), "isolated"),
+                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+            ]
+        )
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=vocab_size,
@@ -71,7 +95,27 @@ def train_tokenizer(sample: Iterable[str], vocab_size: int) -> Tokenizer:
         show_progress=False,
     )
     tokenizer.train_from_iterator(sample, trainer)
-    return _with_template(tokenizer)
+    return _with_template(tokenizer, trim_offsets=version != BPE_1)
+
+
+def opening_space() -> pre_tokenizers.PreTokenizer:
+    """A step that puts a space before a text's first word, but none after a special token."""
+    return pre_tokenizers.Metaspace(" ", prepend_scheme="first", split=False)
+
+
+def without_opening_space(tokenizer: Tokenizer) -> Tokenizer | None:
+    """A copy that adds no space before a text, or None if the tokenizer adds none."""
+    copy = copy_of(tokenizer)
+    splitter = copy.pre_tokenizer
+    if isinstance(splitter, pre_tokenizers.ByteLevel) and splitter.add_prefix_space:
+        splitter.add_prefix_space = False
+        return copy
+    if isinstance(splitter, pre_tokenizers.Sequence):
+        first = next(iter(splitter), None)
+        if isinstance(first, pre_tokenizers.Metaspace) and first.replacement == " ":
+            first.prepend_scheme = "never"
+            return copy
+    return None
 
 
 def rank_by_frequency(tokenizer: Tokenizer, counts: np.ndarray) -> tuple[Tokenizer, np.ndarray]:
@@ -88,6 +132,11 @@ def rank_by_frequency(tokenizer: Tokenizer, counts: np.ndarray) -> tuple[Tokeniz
 def named_tokenizer(name: Path | str) -> Tokenizer:
     """The tokenizer in a file, a folder, a run or a Hub model. It keeps its ids."""
     path = Path(name).expanduser()
+    if str(name).startswith("builtin:"):
+        raise UserError(
+            f"--tokenizer {name} cannot be used here. {' and '.join(TRAINABLE)} are trained when "
+            "text is prepared; otherwise give a file, a folder, a run or a Hub model."
+        )
     if not path.exists():
         if path.suffix == ".json" or str(name).startswith((".", "/", "~")) or len(path.parts) > 2:
             raise UserError(f"--tokenizer {name} does not exist.")
@@ -96,7 +145,10 @@ def named_tokenizer(name: Path | str) -> Tokenizer:
     if isinstance(tokenizer.model, models.BPE):
         tokenizer.model.dropout = None  # or the same text would give other tokens each time
     tokenizer.add_special_tokens(list(SPECIALS))
-    return _with_template(tokenizer)
+    # One of our own from before offsets were trimmed must stay as it is, or its fingerprint moves.
+    is_ours = str(tokenizer.post_processor) == str(_template(tokenizer))
+    byte_level = isinstance(tokenizer.decoder, decoders.ByteLevel)
+    return _with_template(tokenizer, trim_offsets=byte_level and not is_ours)
 
 
 def _download(name: str) -> Path:
@@ -111,12 +163,22 @@ def _download(name: str) -> Path:
         ) from None
 
 
-def _with_template(tokenizer: Tokenizer) -> Tokenizer:
-    tokenizer.post_processor = processors.TemplateProcessing(
+def _template(tokenizer: Tokenizer) -> processors.PostProcessor:
+    return processors.TemplateProcessing(
         single=f"{CLS} $A {SEP}",
         pair=f"{CLS} $A {SEP} $B:1 {SEP}:1",
         special_tokens=[(token, tokenizer.token_to_id(token)) for token in (CLS, SEP)],
     )
+
+
+def _with_template(tokenizer: Tokenizer, trim_offsets: bool) -> Tokenizer:
+    """`trim_offsets` leaves the space before a word out of its span."""
+    steps = _template(tokenizer)
+    if trim_offsets:
+        adds_space = without_opening_space(tokenizer) is not None
+        trimming = processors.ByteLevel(add_prefix_space=adds_space, trim_offsets=True)
+        steps = processors.Sequence([trimming, steps])
+    tokenizer.post_processor = steps
     return _plain(tokenizer)
 
 

@@ -38,6 +38,14 @@ def finished(out: Path, request: str) -> Manifest | None:
     return None
 
 
+def request_in(out: Path) -> str | None:
+    """The key of the request that `out` answers, or that it has begun to."""
+    if is_prepared(out):
+        return read_stored(out / MANIFEST, Manifest).request
+    note = out / UNFINISHED / _REQUEST
+    return note.read_text(encoding="ascii") if note.exists() else None
+
+
 def refuse_foreign(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Choose a new or empty folder for --out.")

@@ -6,7 +6,7 @@ from pathlib import Path
 import transformers
 from tokenizers import AddedToken, Tokenizer, pre_tokenizers
 
-from budgetlm.data.tokenizer import CLS, MASK, PAD, SEP
+from budgetlm.data.tokenizer import CLS, MASK, PAD, SEP, opening_space
 from budgetlm.model.architecture import ModelSpec
 
 
@@ -16,7 +16,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec) -> None
         # ByteLevel would also put a space after each [MASK], so that "[MASK]." read as "[MASK] ."
         copy.pre_tokenizer = pre_tokenizers.Sequence(
             [
-                pre_tokenizers.Metaspace(" ", prepend_scheme="first", split=False),
+                opening_space(),
                 pre_tokenizers.ByteLevel(False, use_regex=copy.pre_tokenizer.use_regex),
             ]
         )

@@ -20,9 +20,18 @@ class Corpus(Spec):
     name: str
     data: str
     """What `train --data` takes."""
+    tokenizer: str | None = None
+    """What `train --tokenizer` takes, if the default would give another fingerprint."""
     prepare: str | None = None
     fingerprint: str | None = None
     """None until a maintainer has prepared it."""
+
+    @property
+    def flags(self) -> str:
+        """The options of `train` that select this corpus."""
+        if self.tokenizer:
+            return f"--data {self.data} --tokenizer {self.tokenizer}"
+        return f"--data {self.data}"
 
 
 class OfficialTrack(Spec):
@@ -58,7 +67,7 @@ class OfficialTrack(Spec):
     ) -> list[str]:
         """From nothing to a result file. `on` pins the count of devices and threads."""
         out = f"runs/{self.id}/{name}/{seed}"
-        train = _train(on or self, recipe, self.source.data, seed, out)
+        train = _train(on or self, recipe, self.source.flags, seed, out)
         tasks = f" --tasks {','.join(self.tasks)}" if self.tasks else ""
         evaluate = f"budgetlm eval {out} --protocol {self.protocol}{tasks} --submit"
         return [*filter(None, [self.source.prepare]), train, evaluate]
@@ -67,7 +76,7 @@ class OfficialTrack(Spec):
         """How `track`, with this device and budget, fails to be this one."""
         corpus = known_corpus(track)
         if corpus != self.source and (corpus or self.source.fingerprint):
-            yield f"{self.id} trains on {self.source.name} ({self.source.data})"
+            yield f"{self.id} trains on {self.source.name} ({self.source.flags})"
         if track.scoring is None:
             yield f"{self.id} needs an evaluation under the protocol {self.protocol}"
         else:
@@ -153,7 +162,7 @@ def commands_to_repeat(track: Track, recipe: str, name: str, seed: int) -> list[
         return entered.commands(recipe, name, seed, on=track)
     corpus = known_corpus(track)
     out = f"runs/{track_id(track)}/{name}/{seed}"
-    commands = [_train(track, recipe, corpus.data if corpus else "CORPUS", seed, out)]
+    commands = [_train(track, recipe, corpus.flags if corpus else "--data CORPUS", seed, out)]
     if corpus is None:
         commands.insert(0, "# CORPUS is a prepared folder with this track's fingerprint.")
     if track.scoring is None:
@@ -174,7 +183,7 @@ def _train(on: Track | OfficialTrack, recipe: str, data: str, seed: int, out: st
     unit, amount = budget_flag(on.budget_s, tokens)
     words = [
         f"OMP_NUM_THREADS={threads * devices}" if threads else "",
-        f"budgetlm train --recipe {recipe} --{unit} {amount} --data {data} --device {on.device}",
+        f"budgetlm train --recipe {recipe} --{unit} {amount} {data} --device {on.device}",
         f"--devices {devices}" if devices > 1 else "",
         f"--seed {seed} --out {out}",
     ]

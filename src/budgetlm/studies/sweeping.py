@@ -4,7 +4,8 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,6 +14,7 @@ from budgetlm.cards import Card, card_of, named_card
 from budgetlm.clock import Budget, duration
 from budgetlm.data.cache import corpus_for
 from budgetlm.data.sources import Sources
+from budgetlm.data.tokenizer import BPE_1
 from budgetlm.errors import UserError
 from budgetlm.evaluation.api import check_tasks
 from budgetlm.files import write_stored
@@ -184,7 +186,13 @@ def _with_data(layout: Layout, folder: Path, sources: Sources, vocab_size: int |
             check_tasks(scoring.suite, scoring.tasks, scoring.protocol_name, layout.task_data)
         except UserError as error:
             raise UserError(str(error).replace("--data", "--eval-data")) from None
-    corpus = corpus_for(sources, vocab_size=vocab_size, tokens_wanted=layout.tokens_wanted)
+    prepare = partial(
+        corpus_for, sources, vocab_size=vocab_size, tokens_wanted=layout.tokens_wanted
+    )
+    corpus = prepare()
+    if layout.fingerprint not in ("", corpus.fingerprint):
+        with suppress(UserError):  # the sweep may be older than today's tokenizer
+            corpus = prepare(tokenizer=BPE_1)
     if layout.fingerprint not in ("", corpus.fingerprint):
         raise UserError(
             f"The runs in {folder} used another corpus ({layout.fingerprint}, not "

@@ -51,8 +51,8 @@ def find_corpus(run: Run, data: Sources | None) -> Corpus:
     if len(names) == 1 and is_prepared(Path(names[0]).expanduser()):
         corpus = open_corpus(names[0])
     else:
-        if was.tokenizer:  # the one that was named may be gone, and the run has a copy
-            was = was.model_copy(update={"tokenizer": str(run.folder)})
+        # The run's copy of the tokenizer, since a named one may be gone and a new one may differ.
+        was = was.model_copy(update={"tokenizer": str(run.folder), "vocab_size": None})
         corpus = _prepared_again(was, as_list(data) or was.sources)
     if corpus.fingerprint != was.fingerprint:
         raise UserError(
