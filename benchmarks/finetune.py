@@ -24,7 +24,7 @@ import transformers
 from transformers import Trainer
 
 from budgetlm.evaluation.batching import grouped_by_length
-from budgetlm.evaluation.job import Job
+from budgetlm.evaluation.jobs.finetune import FineTuningJob
 from budgetlm.evaluation.loading import load_task
 from budgetlm.evaluation.models.opening import open_model
 from budgetlm.evaluation.progress import Progress
@@ -54,8 +54,8 @@ class ShuffledTrainer(Trainer):
 
 
 def with_budgetlm(name, data, settings, hardware, seed, scratch):
-    job = Job(open_model(name), data, settings, hardware, Path(scratch))
-    return job.run_seed(seed, Progress(1.0)).splits["validation"].score
+    job = FineTuningJob(open_model(name), data, settings, hardware, Path(scratch))
+    return job.run_seed(seed, Progress(1.0), []).splits["validation"].score
 
 
 def with_trainer(name, data, settings, hardware, seed, scratch, arm="trainer"):
@@ -99,7 +99,7 @@ def with_trainer(name, data, settings, hardware, seed, scratch, arm="trainer"):
         disable_tqdm=True,
         report_to="none",
     )
-    train = encode(data.training_examples(settings.max_train_rows))
+    train = encode(data.training_split(settings).train)
     kind = ShuffledTrainer if arm == "shuffled" else Trainer
     trainer = kind(model, arguments, train_dataset=train, processing_class=tokenizer)
     trainer.train()

@@ -1,6 +1,6 @@
 """The base of everything that budgetlm reads from a recipe or stores as JSON."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -9,6 +9,11 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
+
+
+def unstored(default: Any) -> Any:
+    """For a key that JSON omits at its default, so that files without it keep their hash."""
+    return Field(exclude_if=lambda value: value == default)
 
 
 class Spec(BaseModel):

@@ -21,6 +21,11 @@ def glue(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    return toy.write_small(tmp_path_factory.mktemp("small"))
+
+
+@pytest.fixture(scope="session")
 def bert(tmp_path_factory):
     return toy.save_model(tmp_path_factory.mktemp("bert"))
 

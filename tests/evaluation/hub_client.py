@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from budgetlm.evaluation.loading import load_task
-from budgetlm.evaluation.tasks import SUITES
+from budgetlm.evaluation.tasks import SUITES, Home
 
 
 def downloaded_fingerprints(suite_name, source, task_name):
-    suite = replace(SUITES[suite_name], source=source)
-    data = load_task(suite, suite.select([task_name])[0], None)
+    """`source` replaces the address of a task that is not on the Hub."""
+    suite = SUITES[suite_name]
+    (task,) = suite.select([task_name])
+    data = load_task(suite, replace(task, home=Home("", source)) if source else task, None)
     return [data.fingerprint(split) for split in data.scored]

@@ -12,8 +12,8 @@ import transformers
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.evaluation import job
 from budgetlm.evaluation.formats.pooled import Classes
+from budgetlm.evaluation.jobs import finetune as job
 from budgetlm.evaluation.results import read_evaluations, recompute
 from budgetlm.evaluation.table import as_table
 from budgetlm.evaluation.tasks import SUITES, Split

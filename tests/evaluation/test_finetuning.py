@@ -92,6 +92,7 @@ def test_a_protocol_changes_only_with_its_version():
     found = {(p.name, p.version): p.settings.hash for p in protocols().values()}
     assert found == {
         ("cramming", 1): "fd41615433e69fd7",
+        ("small", 1): "cfb0529b69ac6ae0",
         ("quick", 1): "d3f86acee1cf3727",
         ("superglue", 1): "dc75cfd4dddd5df0",
         ("squad", 1): "89176cd4d3fcd274",

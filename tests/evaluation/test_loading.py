@@ -63,7 +63,7 @@ def test_the_fingerprint_follows_content_but_not_order_or_format(tmp_path, glue)
             lines = [f"{r['sentence1']} \t{r['sentence2']}\t{r['label']:.3f}" for r in rows]
             (folder / f"{name}.tsv").write_text("\n".join(["sentence1\tsentence2\tscore", *lines]))
         data = load("stsb", folder)
-        return data.fingerprint("validation"), data.training_examples(10)
+        return data.fingerprint("validation"), data.train.shuffled[:10]
 
     def backwards(rows):
         return rows[::-1]
@@ -72,7 +72,7 @@ def test_the_fingerprint_follows_content_but_not_order_or_format(tmp_path, glue)
         return [rows[0] | {"label": 4.9}, *rows[1:]]
 
     parquet = load("stsb", glue)
-    expected = (parquet.fingerprint("validation"), parquet.training_examples(10))
+    expected = (parquet.fingerprint("validation"), parquet.train.shuffled[:10])
     assert fingerprint_with(backwards) == expected
     assert fingerprint_with(relabelled)[0] != expected[0]
 
@@ -156,10 +156,16 @@ def test_tasks_download_from_a_hub(glue, tmp_path):
     )
     spawn = multiprocessing.get_context("spawn")
     with hub_standin.StandIn() as server:
-        server.publish(GLUE.source, files)
+        server.publish(GLUE.home.address, files, GLUE.home.revision)
+        server.publish(GLUE.home.address, {"README.md": b"A later commit"})
         server.publish(
             "a/cogs", {f"{s}.tsv": COGS_ROWS[0].encode() for s in ("train", "test", "gen")}
         )
+        small = toy.write_small(tmp_path / "small")
+        blimp, pairs = SUITES["blimp"].home, small / "blimp"
+        files = {str(p.relative_to(pairs)): p.read_bytes() for p in pairs.glob("*/*.parquet")}
+        server.publish(blimp.address, files, blimp.revision)
+        server.publish("a/ud", {p.name: p.read_bytes() for p in small.glob("ud_ewt/*.conllu")})
         threading.Thread(target=server.serve_forever, daemon=True).start()
         client = ProcessPoolExecutor(1, spawn, hub_standin.connect, (server.url, str(tmp_path)))
 
@@ -171,11 +177,13 @@ def test_tasks_download_from_a_hub(glue, tmp_path):
 
         with client:
             local = load("mnli", glue)
-            assert fingerprint("glue", GLUE.source, "mnli") == [
-                *map(local.fingerprint, local.scored)
-            ]
-            address = f"{server.url}/datasets/a/cogs/resolve/main"
+            assert fingerprint("glue", None, "mnli") == [*map(local.fingerprint, local.scored)]
+            address = f"{server.url}/datasets/a/cogs/resolve/main/{{split}}.tsv"
             assert len(fingerprint("cogs", address, "cogs")) == 2
+            address = f"{server.url}/datasets/a/ud/resolve/main/en_ewt-ud-{{split}}.conllu"
+            for name, source in (("upos", address), ("blimp", None)):
+                local = load(name, small, SUITES["small"])
+                assert fingerprint("small", source, name) == [*map(local.fingerprint, local.scored)]
             with pytest.raises(UserError, match=r"Cannot download aps/super_glue.*--data"):
-                fingerprint("superglue", "aps/super_glue", "cb")
+                fingerprint("superglue", None, "cb")
         server.shutdown()

@@ -10,10 +10,12 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from budgetlm.evaluation.tasks import SUITES
+from tiny import PAIRS
 
 COLOURS = ["red", "blue", "green"]
 THINGS = ["apple", "sky", "grass", "night", "snow", "sun", "stone", "bread"]
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "The", "the", "is", "near", ".", *COLOURS, *THINGS]
+WORDS.append("[MASK]")
 FAST = {"protocol": "quick", "seeds": 1, "epochs": 3, "lr": 5e-3, "batch_size": 16, "device": "cpu"}
 ONE_PASS = FAST | {"epochs": 1}
 GLUE_COLUMNS = {
@@ -59,6 +61,43 @@ def write_glue(root):
             hidden = [row | {"label": -1} for row in glue_rows(task.name, 6, classes, 3)]
             write_split(folder, split.name, hidden)
     write_split(root / "ax", "test", [row | {"label": -1} for row in glue_rows("ax", 6, 3)])
+    return root
+
+
+def conllu_text(count, seed):
+    """Each word's tags follow from the word itself."""
+    tags = {"The": "DET det", "the": "DET det", "near": "ADP case", ".": "PUNCT punct"}
+    tags |= dict.fromkeys(COLOURS, "ADJ amod") | dict.fromkeys(THINGS, "NOUN nmod:thing")
+    lines = []
+    for text, _ in sentences(count, 3, seed):
+        lines += [f"# text = {text}", "1-2\tBoth" + "\t_" * 8]
+        for number, word in enumerate(text.split(), 1):
+            upos, deprel = tags[word].split()
+            lines.append(f"{number}\t{word}\t_\t{upos}\t_\t_\t0\t{deprel}\t_\t_")
+        lines.append("")
+    return "\n".join(lines) + "\n"
+
+
+def write_small(root):
+    """The suite `small`. Its acceptable sentences are those of the tiny corpus."""
+    write_glue(root / "glue")
+    (root / "ud_ewt").mkdir()
+    for seed, (split, count) in enumerate((("train", 96), ("dev", 24))):
+        (root / "ud_ewt" / f"en_ewt-ud-{split}.conllu").write_text(conllu_text(count, seed))
+    text = "The {} {} is near the grey stone."
+    for term, first in (("binding", 0), ("s-selection", 0), ("ellipsis", 500)):
+        rows = [
+            {
+                "sentence_good": text.format(colour, thing),
+                "sentence_bad": text.format(thing, colour)
+                if term == "binding"
+                else text.format(colour, PAIRS[number - 1][1]),
+                "linguistics_term": term,
+                "pair_id": first + number,
+            }
+            for number, (colour, thing) in enumerate(PAIRS)
+        ]
+        write_split(root / "blimp" / term, "train", rows)
     return root
 
 
@@ -149,6 +188,8 @@ def save_model(folder, kind="bert", auto="AutoModel", **settings):
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=word_tokenizer(),
         pad_token="[PAD]",
+        cls_token="[CLS]",
+        mask_token=None if kind == "gpt2" else "[MASK]",
         model_input_names=["input_ids", "token_type_ids", "attention_mask"],
     ).save_pretrained(folder)
     return folder

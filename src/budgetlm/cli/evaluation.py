@@ -33,7 +33,11 @@ def evaluate(
         ),
     ],
     suite: Annotated[
-        str | None, typer.Option(help="glue (the default), superglue, squad or cogs.")
+        str | None,
+        typer.Option(
+            help="glue (the default), small, small-tuning, blimp, superglue, squad or cogs. "
+            "small suits models trained for minutes."
+        ),
     ] = None,
     tasks: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Only these tasks: sst2,mrpc.")
@@ -42,14 +46,14 @@ def evaluate(
         Path | None,
         typer.Option(help="A folder with the suite's files, or a labelled table of your own."),
     ] = None,
-    protocol: Annotated[
-        str | None, typer.Option(help="Default: the suite's own. quick suits tiny models.")
-    ] = None,
+    protocol: Annotated[str | None, typer.Option(help="Default: the suite's own.")] = None,
     seeds: Annotated[int | None, typer.Option(help="How many fine-tunings of each task.")] = None,
     epochs: Annotated[
         int | None, typer.Option(help="0 scores a fine-tuned transformers model as it is.")
     ] = None,
-    lr: Annotated[float | None, typer.Option(help="The peak learning rate.")] = None,
+    lr: Annotated[
+        float | None, typer.Option(help="The peak learning rate, in place of any search.")
+    ] = None,
     batch_size: Annotated[int | None, typer.Option(help="Rows in a step.")] = None,
     max_length: Annotated[int | None, typer.Option(help="Tokens in a row.")] = None,
     max_train_rows: Annotated[

@@ -15,51 +15,71 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Eval = Annotated[bool, typer.Option("--eval", help="Go on to GLUE when the clock stops.")]
-EvalData = Annotated[Path | None, typer.Option(help="A local copy of GLUE (default: the Hub's).")]
+Eval = Annotated[bool, typer.Option("--eval", help="Evaluate the model when the clock stops.")]
+EvalSuite = Annotated[
+    str | None, typer.Option(help="Default: glue. small suits models trained for minutes.")
+]
+EvalData = Annotated[
+    Path | None, typer.Option(help="A local copy of the tasks (default: download them).")
+]
 EvalProtocol = Annotated[
-    str | None, typer.Option(help="Default: cramming on a GPU, and quick on a CPU.")
+    str | None, typer.Option(help="Default: the suite's own, or quick for glue on a CPU.")
 ]
 
 
 @dataclass(frozen=True)
 class Sequel:
+    suite: str
     protocol: str
     data: Path | None
     device: str
 
     @classmethod
     def checked(
-        cls, wanted: bool, data: Path | None, protocol: str | None, device: str, in_job: bool
+        cls,
+        wanted: bool,
+        suite: str | None,
+        data: Path | None,
+        protocol: str | None,
+        device: str,
+        in_job: bool,
     ) -> "Sequel | None":
         """Reads all the tasks now, so that none is found missing after the budget is spent."""
         if not wanted:
-            if data or protocol:
-                raise UserError("--eval-data and --eval-protocol go with --eval. Add it.")
+            if suite or data or protocol:
+                raise UserError(
+                    "--eval-suite, --eval-data and --eval-protocol go with --eval. Add it."
+                )
             return None
         if in_job:
             raise UserError("--eval could overrun a job's limit. Run `budgetlm eval` afterwards.")
-        from budgetlm.evaluation.api import check_glue
+        from budgetlm.evaluation.api import check_tasks
+        from budgetlm.evaluation.tasks import find_suite
         from budgetlm.hardware import choose_hardware
 
-        protocol = protocol or ("cramming" if choose_hardware(device).is_gpu else "quick")
+        chosen = find_suite(suite or "glue")
+        too_slow = chosen.name == "glue" and not choose_hardware(device).is_gpu
+        protocol = protocol or ("quick" if too_slow else chosen.protocol)
         log.info("Checking the task data for --eval.")
         try:
-            check_glue(protocol, data)
+            check_tasks(chosen.name, None, protocol, data)
         except UserError as error:
             raise UserError(str(error).replace("--data", "--eval-data")) from None
-        return cls(protocol, data, device)
+        return cls(chosen.name, protocol, data, device)
 
     @property
     def flags(self) -> str:
         data = ["--eval-data", str(self.data)] if self.data else []
-        return " " + shlex.join(["--eval", "--eval-protocol", self.protocol, *data])
+        suite = [] if self.suite == "glue" else ["--eval-suite", self.suite]
+        return " " + shlex.join(["--eval", *suite, "--eval-protocol", self.protocol, *data])
 
     def evaluate(self, run: Path, show: bool) -> "Evaluated":
         from budgetlm.evaluation.api import evaluate
         from budgetlm.evaluation.table import as_table
 
-        result = evaluate(run, protocol=self.protocol, data=self.data, device=self.device)
+        result = evaluate(
+            run, suite=self.suite, protocol=self.protocol, data=self.data, device=self.device
+        )
         if show:
             print(f"{as_table(result)}\nResult: {result.file}")
         return result

@@ -22,7 +22,7 @@ from budgetlm.cli.common import (
     Tokens,
     print_json,
 )
-from budgetlm.cli.sequel import Eval, EvalData, EvalProtocol, Sequel
+from budgetlm.cli.sequel import Eval, EvalData, EvalProtocol, EvalSuite, Sequel
 from budgetlm.clock import Budget, duration
 from budgetlm.errors import UserError
 from budgetlm.terminal import outlive_the_terminal
@@ -77,6 +77,7 @@ def train(
         list[str] | None, typer.Option("--logger", help="Also log to tensorboard or wandb.")
     ] = None,
     then_eval: Eval = False,
+    eval_suite: EvalSuite = None,
     eval_data: EvalData = None,
     eval_protocol: EvalProtocol = None,
     as_json: Json = False,
@@ -89,7 +90,9 @@ def train(
     from budgetlm.training.folder import new_folder_name
 
     folder = out or new_folder_name()
-    sequel = Sequel.checked(then_eval, eval_data, eval_protocol, device, job_left() is not None)
+    sequel = Sequel.checked(
+        then_eval, eval_suite, eval_data, eval_protocol, device, job_left() is not None
+    )
     _report(
         lambda: api.train(
             hours=hours,
@@ -131,6 +134,7 @@ def resume(
     job_seconds: JobSeconds = None,
     job_hours: JobHours = None,
     then_eval: Eval = False,
+    eval_suite: EvalSuite = None,
     eval_data: EvalData = None,
     eval_protocol: EvalProtocol = None,
     as_json: Json = False,
@@ -142,7 +146,9 @@ def resume(
     from budgetlm.training import api
 
     where = device or load_run(run).order.device
-    sequel = Sequel.checked(then_eval, eval_data, eval_protocol, where, job_left() is not None)
+    sequel = Sequel.checked(
+        then_eval, eval_suite, eval_data, eval_protocol, where, job_left() is not None
+    )
     _report(
         lambda: api.resume(run, data=data, device=device, devices=devices, job_seconds=job_left()),
         run,
@@ -205,13 +211,13 @@ def _summary(result: "Result", folder: Path, sequel: Sequel | None) -> str:
     if result.skipped_steps:
         used += f", {result.skipped_steps:,} steps skipped, {result.rollbacks} rollbacks"
     first = f"report {run}" if model.causal else f'fill {run} "The people of the United [MASK]."'
-    quick = " --protocol quick" if result.device == "cpu" else ""
+    suite = " --suite small" if result.device == "cpu" else ""
     return (
         f"Finished {work}, at {result.tokens_per_s:,.0f} tokens/s.\n"
         f"Used {used}.\n"
         f"{'Generator' if model.generator else 'Validation'} loss {result.val_loss:.3f}; "
         f"token frequencies alone give {result.unigram_loss:.3f}.\n"
         f"Next: budgetlm {first}\n"
-        + ("" if sequel else f"  or: budgetlm eval {run}{quick}\n")
+        + ("" if sequel else f"  or: budgetlm eval {run}{suite}\n")
         + f"  or: budgetlm export {run} --out models/mine"
     )

@@ -12,13 +12,17 @@ from budgetlm.data.tables import is_table
 from budgetlm.errors import UserError, first_line
 from budgetlm.evaluation import results
 from budgetlm.evaluation.archive import check_target, load_tests, write_archive
-from budgetlm.evaluation.job import Job
+from budgetlm.evaluation.jobs.base import Job
+from budgetlm.evaluation.jobs.finetune import FineTuningJob
+from budgetlm.evaluation.jobs.probe import ProbeJob
+from budgetlm.evaluation.jobs.zero_shot import ZeroShotJob
 from budgetlm.evaluation.loading import TaskData, load_task
+from budgetlm.evaluation.models.base import Candidate
 from budgetlm.evaluation.models.opening import open_model
 from budgetlm.evaluation.own import OwnTask, load_own
 from budgetlm.evaluation.progress import Progress
 from budgetlm.evaluation.protocols import find_protocol
-from budgetlm.evaluation.results import EVALUATIONS, Evaluation, TaskResult
+from budgetlm.evaluation.results import EVALUATIONS, Evaluation, Settings, TaskResult
 from budgetlm.evaluation.scoring import task_results
 from budgetlm.evaluation.sources import Unreachable
 from budgetlm.evaluation.tasks import Suite, Task, find_suite
@@ -110,6 +114,8 @@ def evaluate(
             label_type=label_type != "auto",
         )
         chosen = _choose(benchmark, tasks, named.tasks.get(benchmark.name), trains)
+        if not trains and (frozen := [task.name for task in chosen if not task.is_fine_tuned]):
+            raise UserError(f"{frozen[0]} is never fine-tuned, so leave out --epochs 0.")
         if archive:
             _refuse(f"{benchmark.name}, only to glue", archive=benchmark.name != "glue")
             check_target(archive)
@@ -120,6 +126,7 @@ def evaluate(
         overrides=overrides,
         tokenizer=tokenizer,
         finished_for=None if trains else chosen,
+        needs_encoder=any(task.kind != "pairs" for task in chosen),
         trust_remote_code=trust_remote_code,
     )
     tiny = candidate.width < TINY_WIDTH
@@ -130,6 +137,7 @@ def evaluate(
         hardware = Hardware(hardware.device, "fp32")
     if benchmark:
         loaded, failed = _load(benchmark, chosen, data, trains, tests=archive is not None)
+        loaded = _scorable(candidate, loaded, failed)
 
     home = Path(model).expanduser()
     folder = out or (home if is_run(home) else Path()) / EVALUATIONS
@@ -140,7 +148,7 @@ def evaluate(
     stem = f"{'untrained-' * untrained}{subject}-{used.name}-{content_hash(identity)[:8]}"
     if benchmark is None and trains:
         save = save or folder / f"{stem}-model"
-    jobs = [Job(candidate, d, used.settings, hardware, folder / FINISHED, save) for d in loaded]
+    jobs = [_job(candidate, d, used.settings, hardware, folder / FINISHED, save) for d in loaded]
     progress = Progress(sum(job.work() for job in jobs))
     _require_writable(folder / FINISHED, "--out")
     for path, flag in ((save, "--save"), (archive, "--archive")):
@@ -153,7 +161,7 @@ def evaluate(
         *(", ".join(each.task.name for each in loaded), used.name),
         *(hardware.name, hardware.precision),
     )
-    scores, answers = _run(jobs, progress, failed)
+    scores, answers = _run(jobs, progress, failed, bool(benchmark and benchmark.is_sample))
     evaluation = Evaluation(
         model=candidate.subject,
         suite=benchmark.name if benchmark else OWN,
@@ -216,7 +224,7 @@ def _load(
     """Every task is read before any is trained on, so that bad data shows at once."""
     loaded, failed = [], {}
     if data is None:
-        log.info("Fetching %s from %s.", ", ".join(task.name for task in tasks), suite.source)
+        log.info("Fetching %s.", ", ".join(task.name for task in tasks))
     for task in tasks:
         try:
             loaded.append(load_task(suite, task, data, trains))
@@ -233,6 +241,39 @@ def _load(
     return loaded, failed
 
 
+def _scorable(
+    candidate: Candidate, loaded: list[TaskData], failed: dict[str, str]
+) -> list[TaskData]:
+    """Leave out minimal pairs at once if the model has no head to score them with."""
+    others = [each for each in loaded if each.task.kind != "pairs"]
+    if len(others) == len(loaded):
+        return loaded
+    try:
+        candidate.scorer()
+    except UserError as error:
+        if not others:
+            raise
+        for name in (each.task.name for each in loaded if each.task.kind == "pairs"):
+            failed[name] = str(error)
+            log.warning("%s is left out, so there will be no average. %s", name, error)
+        return others
+    return loaded
+
+
+def _job(
+    candidate: Candidate,
+    data: TaskData,
+    settings: Settings,
+    hardware: Hardware,
+    store: Path,
+    save: Path | None,
+) -> Job:
+    if data.task.is_fine_tuned:
+        return FineTuningJob(candidate, data, settings, hardware, store, save)
+    kind = ProbeJob if data.task.kind == "words" else ZeroShotJob
+    return kind(candidate, data, settings, hardware, store)
+
+
 def _require_writable(folder: Path, flag: str) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -242,7 +283,7 @@ def _require_writable(folder: Path, flag: str) -> None:
 
 
 def _run(
-    jobs: list[Job], progress: Progress, failed: dict[str, str]
+    jobs: list[Job], progress: Progress, failed: dict[str, str], with_tfidf: bool
 ) -> tuple[dict[str, TaskResult], dict[str, list[tuple[str, str]]]]:
     """Each split's result and each test file's answers. A task that raises joins `failed`."""
     scores: dict[str, TaskResult] = {}
@@ -261,7 +302,7 @@ def _run(
             log.warning("%s failed, so there will be no average. %s", name, failed[name])
             log.debug("The traceback:", exc_info=True)
         else:
-            scores |= task_results(job.data, outcomes, job.settings)
+            scores |= task_results(job.data, outcomes, job.settings, with_tfidf)
             for stem, rows in job.data.tests.items():
                 answers[stem] = list(zip(rows.indexes, outcomes[0].tests[stem], strict=True))
         progress.left = after
@@ -273,6 +314,6 @@ def _is_whole(suite: Suite, scores: Mapping[str, TaskResult], trains: bool) -> b
     return all(
         (result := scores.get(name))
         and result.complete
-        and (result.trained_rows == result.train_rows or not trains)
+        and (result.trained_rows == result.train_rows or suite.is_sample or not trains)
         for name in counted
     )

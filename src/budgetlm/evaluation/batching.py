@@ -32,6 +32,9 @@ class Batch(NamedTuple):
     segments: Tensor
     targets: Tensor
 
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device) for tensor in self))
+
 
 def collate(items: Sequence[Item], pad_id: int) -> Batch:
     rows = [row for item in items for row in item.rows]

@@ -19,9 +19,12 @@ class BrokenRow(ValueError):
 class Example:
     texts: tuple[str, ...]
     label: Any
-    """A class's index, a number, the accepted answers or a logical form. None if unlabelled."""
+    """A class's index, a number, the accepted answers, a logical form or each word's tag.
+
+    None if unlabelled.
+    """
     group: str = ""
-    """MultiRC's question, or COGS's category."""
+    """MultiRC's question, COGS's category or BLiMP's phenomenon."""
     spans: tuple[Span, ...] = ()
     """Where the answer stands in the second text, in characters."""
     candidates: tuple[Span, ...] = ()
@@ -34,8 +37,8 @@ class Example:
         return hashlib.blake2b(content.encode(), digest_size=12).digest()
 
 
-Reader = Callable[[Row, Sequence[str]], Example]
-"""Turns a row into an example, given the names of the task's classes."""
+Reader = Callable[[Row, Sequence[str]], Example | None]
+"""Turns a row into an example, given the names of the task's classes. None leaves the row out."""
 
 
 def fingerprint(examples: Iterable[Example]) -> str:
@@ -76,6 +79,45 @@ def columns(*names: str) -> Reader:
 
     def read(row: Row, classes: Sequence[str]) -> Example:
         return Example(tuple(text_of(row, name).strip() for name in names), label_of(row, classes))
+
+    return read
+
+
+def tagged_words(column: str) -> Reader:
+    """The reader for one column of a treebank. A tag's subtype, as in `nmod:poss`, is dropped."""
+
+    def read(row: Row, classes: Sequence[str]) -> Example:
+        words, tags = tuple(row["tokens"]), row[column]
+        if not all(word and isinstance(word, str) for word in words):
+            raise BrokenRow("a word is empty")
+        if not words or len(words) != len(tags):
+            raise BrokenRow(f"it has {len(words)} words and {len(tags)} tags")
+        return Example(words, tuple(_tag_name(tag, classes) for tag in tags))
+
+    return read
+
+
+def _tag_name(tag: Any, classes: Sequence[str]) -> str:
+    """The Hub's layout numbers some columns' tags."""
+    if isinstance(tag, str):
+        return tag.partition(":")[0]
+    if tag not in range(len(classes)):
+        raise BrokenRow(f"{tag!r} is not a tag")
+    return classes[tag]
+
+
+def minimal_pairs(numbers: range) -> Reader:
+    """The reader for those pairs of each BLiMP paradigm. The acceptable sentence comes first."""
+
+    def read(row: Row, classes: Sequence[str]) -> Example | None:
+        if int(row["pair_id"]) not in numbers:
+            return None
+        texts = text_of(row, "sentence_good").strip(), text_of(row, "sentence_bad").strip()
+        if not all(texts):
+            raise BrokenRow("a sentence is empty")
+        # The paper counts s-selection under argument structure.
+        group = text_of(row, "linguistics_term").replace("s-selection", "argument_structure")
+        return Example(texts, 0, group)
 
     return read
 

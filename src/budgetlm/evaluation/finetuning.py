@@ -22,7 +22,7 @@ OnBatch = Callable[[int], None]
 """Told how many items each finished batch held."""
 
 _PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
-_TOKENS_SCORED_AT_ONCE = {"cpu": 2048, "cuda": 16384}
+TOKENS_SCORED_AT_ONCE = {"cpu": 2048, "cuda": 16384}
 
 
 class _Answering(LightningModule):
@@ -114,7 +114,7 @@ def read_outputs(
     """What the format keeps of the model's output for each item, in the items' order."""
     if not items:
         return []
-    order = list(shortest_first(items, _TOKENS_SCORED_AT_ONCE[hardware.device.type]))
+    order = list(shortest_first(items, TOKENS_SCORED_AT_ONCE[hardware.device.type]))
     module = _Answering(model, form, on_batch).eval()
     with _trainer(hardware) as trainer:
         by_batch = trainer.predict(module, Batches(items, order, pad_id)) or []

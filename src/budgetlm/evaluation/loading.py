@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from budgetlm.errors import UserError
 from budgetlm.evaluation.examples import BrokenRow, Example, fingerprint
+from budgetlm.evaluation.holdout import hold_out
+from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.sources import Located, MissingSplit, rows_of
-from budgetlm.evaluation.tasks import Suite, Task
+from budgetlm.evaluation.tasks import HELD_OUT, Suite, Task
 from budgetlm.files import content_hash
 
 log = logging.getLogger(__name__)
@@ -28,6 +31,17 @@ class Rows:
     def fingerprint(self) -> str:
         return fingerprint(self.examples)
 
+    @cached_property
+    def shuffled(self) -> list[Example]:
+        """The examples in the order of their hashes, so every copy gives the same fair sample."""
+        return sorted(self.examples, key=Example.digest)
+
+
+class TrainingSplit(NamedTuple):
+    train: list[Example]
+    tuning: list[Example]
+    """Held out to choose the learning rate."""
+
 
 @dataclass
 class TaskData:
@@ -41,16 +55,22 @@ class TaskData:
     def fingerprint(self, split: str) -> str:
         return content_hash([self.train.fingerprint, self.scored[split].fingerprint])
 
-    def training_examples(self, cap: int | None) -> list[Example]:
-        """In the order of their hashes, so every copy of a task gives the same fair sample."""
-        return sorted(self.train.examples, key=Example.digest)[:cap]
+    def training_split(self, settings: Settings) -> TrainingSplit:
+        """The rows that a protocol trains on, and those that it holds out of them."""
+        count = settings.tuning_rows if self.task.is_fine_tuned else 0
+        train, tuning = hold_out(self.train.shuffled, count, self.task.phrases)
+        return TrainingSplit(train[: settings.max_train_rows], tuning)
 
 
 def load_task(suite: Suite, task: Task, data: Path | None, needs_train: bool = True) -> TaskData:
+    if task.scored[0].name == HELD_OUT:
+        return _held_out(task, collect(task, "train", rows_of(suite, task, "train", data)))
     scored = {
         split.name: collect(task, split.name, rows_of(suite, task, split.name, data))
         for split in task.scored
     }
+    if task.kind == "pairs":
+        return TaskData(task, Rows([]), scored)
     try:
         train = collect(task, "train", rows_of(suite, task, "train", data))
     except MissingSplit:
@@ -58,6 +78,13 @@ def load_task(suite: Suite, task: Task, data: Path | None, needs_train: bool = T
             raise
         train = Rows([])
     return TaskData(task, train, scored)
+
+
+def _held_out(task: Task, rows: Rows) -> TaskData:
+    train, held = hold_out(rows.shuffled, task.scored[0].rows or 0, task.phrases)
+    if not (train and held):
+        raise UserError(f"{task.name}'s train split has too few rows to hold some out. Add rows.")
+    return TaskData(task, Rows(train, rows.skipped), {HELD_OUT: Rows(held)})
 
 
 def collect(task: Task, split: str, located: Iterable[Located], labelled: bool = True) -> Rows:
@@ -78,6 +105,8 @@ def collect(task: Task, split: str, located: Iterable[Located], labelled: bool =
             continue
         except (TypeError, ValueError):
             problems.append(f"{place}: a field is empty or of the wrong type")
+            continue
+        if example is None:
             continue
         if labelled and example.label is None:
             problems.append(f"{place}: it has no label")

@@ -35,6 +35,8 @@ def compute(
 
 def is_collapsed(predictions: Values) -> bool:
     """Whether a model gave one answer to all of several rows, or numbers that are not finite."""
+    if isinstance(predictions[0], tuple):  # a tag for each word
+        predictions = [tag for tags in predictions for tag in tags]
     if isinstance(predictions[0], float):
         if not all(map(math.isfinite, predictions)):
             return True
@@ -110,6 +112,17 @@ def _sentence_match(predictions: Values, references: Values) -> float:
     return fmean(p == r for p, r in zip(predictions, references, strict=True))
 
 
+def _word_accuracy(predictions: Values, references: Values) -> float:
+    sentences = zip(predictions, references, strict=True)
+    return fmean(p == r for found, right in sentences for p, r in zip(found, right, strict=True))
+
+
+def _pair_accuracy(margins: Values, references: Values) -> float:
+    """A margin is the first sentence's score less the second's. A tie, or a NaN, counts half."""
+    signs = ((margin > 0) - (margin < 0) for margin in margins)
+    return fmean((1 + s * (1 - 2 * right)) / 2 for s, right in zip(signs, references, strict=True))
+
+
 def _group_match(predictions: Values, references: Values, groups: Values) -> float:
     right: dict[Any, bool] = defaultdict(lambda: True)
     for prediction, reference, group in zip(predictions, references, groups, strict=True):
@@ -127,4 +140,6 @@ METRICS: dict[str, Callable[[Values, Values], float]] = {
     "exact_match": _answers("exact_match"),
     "answer_f1": _answers("f1"),
     "sentence_match": _sentence_match,
+    "word_accuracy": _word_accuracy,
+    "pair_accuracy": _pair_accuracy,
 }

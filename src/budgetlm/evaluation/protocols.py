@@ -25,9 +25,11 @@ class NamedProtocol(Spec):
 
     def resolve(self, overrides: Mapping[str, Any] | None = None) -> Protocol:
         """The protocol as a result records it, with some settings changed."""
-        standard, overrides = self.settings.model_dump(), overrides or {}
+        standard, overrides = dict(self.settings), overrides or {}
         for key in overrides.keys() - standard.keys():
             raise UserError(f"There is no setting {key}. {suggest(key, standard)}")
+        if "lr" in overrides:  # a rate that is given is used as it is
+            overrides = {"lr_width": None, "lr_factors": [], **overrides}
         try:
             settings = Settings.model_validate({**standard, **overrides})
         except ValidationError as error:

@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from budgetlm.files import content_hash, read_stored
-from budgetlm.spec import Count, NonNegative, Positive, Probability, Share, Spec, Stored
+from budgetlm.spec import Count, NonNegative, Positive, Probability, Share, Spec, Stored, unstored
 
 EVALUATIONS = "evaluations"
 """The folder, inside a run, that holds one JSON file for each evaluation."""
+FINE_TUNING = "fine-tuning"
 
 Score = Annotated[float, Field(ge=-100, le=100)]
 
@@ -38,6 +39,17 @@ class Settings(Spec):
     pooling: Literal["first", "mean"]
     standardise: bool = False
     """Learn numbers at mean 0 and deviation 1. A short run is otherwise spent on their mean."""
+    lr_width: Annotated[Count | None, unstored(None)] = None
+    """If set, `lr` is for a model of this width, and falls in proportion for a wider one."""
+    lr_factors: Annotated[list[Positive], unstored([])] = Field(default=[])
+    """Multiples of the rate to try. The best on held-out training rows is kept."""
+    tuning_rows: Annotated[int, Field(ge=0), unstored(0)] = 0
+    """How many training rows are held out for that choice."""
+
+    def rates(self, width: int) -> list[float]:
+        """The peak rates to try on a model of this width."""
+        lr = self.lr * self.lr_width / width if self.lr_width else self.lr
+        return [float(f"{lr * factor:.2g}") for factor in self.lr_factors] or [lr]
 
     @property
     def hash(self) -> str:
@@ -54,6 +66,12 @@ class Protocol(Spec):
     """The settings that differ from the named protocol's own. Empty for a standard result."""
     hash: str
     """`settings.hash`."""
+
+
+class RateTrial(Spec):
+    lr: Positive
+    score: Score
+    """On the rows held out of the training split."""
 
 
 class TaskResult(Spec):
@@ -74,6 +92,13 @@ class TaskResult(Spec):
     """The median score within each category of rows, where the task has them."""
     majority: Score | None
     """The score for always giving the commonest training label, where that has a meaning."""
+    tfidf: Score | None = None
+    """The score of a linear model on TF-IDF vectors of the same training rows."""
+    method: str = FINE_TUNING
+    """How the model was scored: also `linear probe`, or a way to score a sentence zero-shot."""
+    lr: Positive | None = None
+    """The rate that was chosen, if the protocol tries several."""
+    rate_trials: list[RateTrial] = Field(default=[])
     averaged: bool
     """Whether `score` counts towards the average."""
     split: str

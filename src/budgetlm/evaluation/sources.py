@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from budgetlm.errors import UserError, first_line
 from budgetlm.evaluation.examples import BrokenRow, Row
-from budgetlm.evaluation.tasks import Original, Suite, Task
+from budgetlm.evaluation.tasks import Home, Original, Suite, Task
 from budgetlm.quiet import logs_from
 
 Located = tuple[str, Row | BrokenRow]
@@ -26,19 +26,25 @@ class Unreachable(UserError):
 
 
 def rows_of(suite: Suite, task: Task, split: str, data: Path | None) -> Iterator[Located]:
+    home = task.home or suite.home
     if data is None:
-        return _download(suite, task, split)
+        return _download(home, task, split)
     config = task.config or task.name
-    roots = (data, data / suite.folder)
+    roots = (data, data / home.folder)
     # A task's own folder is taken only where its files cannot be another task's.
     bare = roots if len(suite.tasks) == 1 else ()
     for folder in (*(root / config for root in roots), *bare, *_if_named(data, config)):
-        for pattern in (f"{split}-*.parquet", f"{split}.parquet", f"{split}/*.parquet"):
+        patterns = [f"{split}-*.parquet", f"{split}.parquet", f"{split}/*.parquet"]
+        if task.kind == "pairs":  # the Hub has a folder for each paradigm
+            patterns.append(f"*/{split}-*.parquet")
+        for pattern in patterns:
             if files := sorted(folder.glob(pattern)):
                 return _parquet_rows(files)
+        if task.kind == "words" and (files := sorted(folder.glob(f"*{_dev(split)}.conllu"))):
+            return _conllu_rows(files[0])
     wanted = f"{config}/{split}-*.parquet"
     if original := task.original:
-        name = "diagnostic" if task.name == "ax" else split.replace("validation", "dev")
+        name = "diagnostic" if task.name == "ax" else _dev(split)
         folders = (*(root / original.folder for root in roots), *bare)
         for folder in (*folders, *_if_named(data, original.folder)):
             if (path := folder / f"{name}.tsv").is_file():
@@ -48,6 +54,11 @@ def rows_of(suite: Suite, task: Task, split: str, data: Path | None) -> Iterator
         f"{data} holds no {wanted}. Point --data at the folder that does, or leave it out to "
         f"download {task.name}."
     )
+
+
+def _dev(split: str) -> str:
+    """A split's name in its authors' files."""
+    return split.replace("validation", "dev")
 
 
 def _if_named(folder: Path, name: str) -> tuple[Path, ...]:
@@ -90,19 +101,45 @@ def _original_rows(path: Path, original: Original, split: str) -> Iterator[Locat
                 yield place, dict(zip(header, fields, strict=True))
 
 
-def _download(suite: Suite, task: Task, split: str) -> Iterator[Located]:
-    import datasets  # slow, and not needed for local files
+def _conllu_rows(path: Path) -> Iterator[Located]:
+    """A treebank's sentences as the Hub lays them out, without multiword tokens or empty nodes."""
+    import conllu
 
-    with _downloading(suite):
-        if "://" in suite.source and task.original:
-            path = datasets.DownloadManager().download(f"{suite.source}/{split}.tsv")
-            return _original_rows(Path(path), task.original, split)
-        rows = datasets.load_dataset(suite.source, task.config or task.name, split=split)
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, sentence in enumerate(conllu.parse_incr(file), 1):
+                words = [word for word in sentence if isinstance(word["id"], int)]
+                columns = {"tokens": "form", "upos": "upos", "deprel": "deprel"}
+                row = {name: [word.get(field) for word in words] for name, field in columns.items()}
+                yield f"{path} sentence {number}", row
+    except (conllu.exceptions.ParseException, UnicodeDecodeError) as error:
+        cause = first_line(error)
+        raise UserError(f"{path} is not CoNLL-U in UTF-8 ({cause}). Download it again.") from None
+
+
+def _download(home: Home, task: Task, split: str) -> Iterator[Located]:
+    import datasets  # slow, and not needed for local files
+    from huggingface_hub import snapshot_download
+
+    if "://" in home.address:
+        address = home.address.format(split=_dev(split))
+        with _downloading(address):
+            path = Path(datasets.DownloadManager().download(address))
+        return _original_rows(path, task.original, split) if task.original else _conllu_rows(path)
+    with _downloading(home.address):
+        if task.kind == "pairs":  # one request for all 67 configurations
+            files = f"*/{split}-*.parquet"
+            folder = snapshot_download(
+                home.address, repo_type="dataset", revision=home.revision, allow_patterns=files
+            )
+            return _parquet_rows(sorted(Path(folder).glob(files)))
+        config = task.config or task.name
+        rows = datasets.load_dataset(home.address, config, split=split, revision=home.revision)
     return ((f"{task.name} {split} row {number}", row) for number, row in enumerate(rows, 1))
 
 
 @contextmanager
-def _downloading(suite: Suite) -> Iterator[None]:
+def _downloading(source: str) -> Iterator[None]:
     import datasets
 
     bars = datasets.is_progress_bar_enabled()
@@ -113,7 +150,7 @@ def _downloading(suite: Suite) -> Iterator[None]:
     except Exception as error:  # datasets passes on the errors of several HTTP clients
         cause = first_line(error)
         raise Unreachable(
-            f"Cannot download {suite.source} ({cause}). Check the connection, or pass --data "
+            f"Cannot download {source} ({cause}). Check the connection, or pass --data "
             "with a folder that holds a copy."
         ) from error
     finally:

@@ -2,9 +2,9 @@
 
 from statistics import stdev
 
-from budgetlm.evaluation.results import Evaluation, TaskResult
+from budgetlm.evaluation.results import FINE_TUNING, Evaluation, TaskResult
 
-_HEADER = ("task", "metric", "score", "sd", "range", "majority", "trained", "scored", "")
+_HEADER = ("task", "metric", "score", "sd", "range", "majority", "tf-idf", "trained", "scored", "")
 
 
 def as_table(evaluation: Evaluation) -> str:
@@ -34,6 +34,8 @@ def as_table(evaluation: Evaluation) -> str:
 def _row(name: str, task: TaskResult) -> tuple[str, ...]:
     several = len(task.scores) > 1
     notes = {
+        task.method: task.method != FINE_TUNING,
+        f"lr {task.lr}": task.lr,
         f"collapsed in {len(task.collapsed_seeds)} of {len(task.scores)}": task.collapsed,
         "partial data": task.complete is False,
         f"{task.skipped_rows:,} skipped": task.skipped_rows,
@@ -46,6 +48,7 @@ def _row(name: str, task: TaskResult) -> tuple[str, ...]:
         f"{stdev(task.scores):.2f}" if several else "-",
         f"{min(task.scores):.1f} to {max(task.scores):.1f}" if several else "-",
         "-" if task.majority is None else f"{task.majority:.2f}",
+        "-" if task.tfidf is None else f"{task.tfidf:.2f}",
         f"{task.trained_rows:,}",
         f"{task.scored_rows:,}",
         ", ".join(note for note, applies in notes.items() if applies),
@@ -53,12 +56,15 @@ def _row(name: str, task: TaskResult) -> tuple[str, ...]:
 
 
 def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
-    """Words to the left and numbers to the right."""
-    widths = [max(len(row[at]) for row in rows if at < len(row)) for at in range(len(_HEADER))]
+    """Words to the left and numbers to the right. A column with no figure in it is left out."""
+    columns = [[row[at] for row in rows if at < len(row)] for at in range(len(_HEADER))]
+    widths = [max(map(len, column)) for column in columns]
+    empty = {at for at, column in enumerate(columns) if set(column[1:]) == {"-"}}
     return [
         "  ".join(
             cell.rjust(widths[at]) if 2 <= at < len(_HEADER) - 1 else cell.ljust(widths[at])
             for at, cell in enumerate(row)
+            if at not in empty
         ).rstrip()
         for row in rows
     ]

@@ -14,6 +14,8 @@ _TYPES = {
     "number": (Value("float64"), Value("float64")),
     "span": (Value("string"), List(Value("string"))),
     "tags": (Value("string"), Value("string")),
+    "words": (List(Value("string")), List(Value("string"))),
+    "pairs": (Value("float64"), Value("int64")),
 }
 
 
@@ -21,7 +23,9 @@ class TaskMetric(evaluate.Metric):
     """`TaskMetric("mrpc").compute(predictions=..., references=...)`, out of 100.
 
     SQuAD and ReCoRD take an answer and a list of accepted answers for each row, COGS takes two
-    logical forms, and MultiRC also takes `groups`, the question that each row belongs to.
+    logical forms, and MultiRC also takes `groups`, the question that each row belongs to. The
+    probes take lists of tags. BLiMP takes the first sentence's score less the second's, and the
+    index of the acceptable one.
     """
 
     def __init__(self, task: str, suite: str = "glue", **options: Any) -> None:

@@ -1,14 +1,17 @@
 """The table of suites and their tasks: where the rows are, how to read them and what to score."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation import cogs, examples
 from budgetlm.evaluation.examples import Reader, columns
+from budgetlm.evaluation.holdout import MOST_HELD_OUT
 
-Kind = Literal["classes", "number", "choice", "span", "tags"]
+Kind = Literal["classes", "number", "choice", "span", "tags", "words", "pairs"]
+HELD_OUT = "held_out"
+"""The name of a scored split that is cut from the training split."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,18 @@ class Original:
 
 
 @dataclass(frozen=True)
+class Home:
+    """Where a data set is published."""
+
+    folder: str
+    """What a local copy of it is called."""
+    address: str
+    """A Hub repository, or a URL with `{split}` in it where the authors keep none."""
+    revision: str | None = None
+    """The commit of a Hub repository."""
+
+
+@dataclass(frozen=True)
 class Task:
     name: str
     read: Reader
@@ -50,10 +65,20 @@ class Task:
     tests: tuple[Split, ...] = ()
     text_columns: tuple[str, ...] = ()
     """Where a user's own table has its texts."""
+    home: Home | None = None
+    """None for the suite's own."""
+    phrases: bool = False
+    """Whether training rows are overlapping parts of the same sentences."""
+    by_group: bool = False
+    """Whether to report a score for each group of rows."""
 
     @property
     def is_own(self) -> bool:
         return bool(self.text_columns)
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        return self.kind not in ("words", "pairs")
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -63,12 +88,11 @@ class Task:
 @dataclass(frozen=True)
 class Suite:
     name: str
-    folder: str
-    """What a local copy of its Hub repository is called."""
-    source: str
-    """A Hub repository, or the address of the original files where the authors keep none."""
+    home: Home
     protocol: str
     tasks: tuple[Task, ...]
+    is_sample: bool = False
+    """Whether it trains on capped rows by design. Its scores then stand beside TF-IDF's."""
 
     def select(self, names: Sequence[str]) -> list[Task]:
         """The named tasks in the suite's order. `SST-2` is taken for `sst2`."""
@@ -100,7 +124,7 @@ _GLUE = (
          original=Original("CoLA", header=("source", "label", "mark", "sentence"))),
     Task("sst2", columns("sentence"), ("negative", "positive"), "accuracy",
          67_349, _validation(872), tests=(Split("test", 1_821, "SST-2"),),
-         original=Original("SST-2")),
+         original=Original("SST-2"), phrases=True),
     Task("mrpc", _PAIR, ("not_equivalent", "equivalent"), "f1",
          3_668, _validation(408), also=("accuracy",), tests=(Split("test", 1_725, "MRPC"),),
          original=Original("MRPC", {"Quality": "label", "#1 String": "sentence1",
@@ -156,23 +180,75 @@ _SQUAD = Task(
 _COGS = Task(
     "cogs", cogs.read, (), "sentence_match", 24_155,
     (Split("test", 3_000, averaged=False), Split("gen", 21_000, "cogs_gen")),
-    kind="tags", original=Original("data", header=("source", "target", "category")),
+    kind="tags", by_group=True, original=Original("data", header=("source", "target", "category")),
 )
+
+# In the order of their numbers in the Hub's layout.
+_UPOS = ("NOUN", "PUNCT", "ADP", "NUM", "SYM", "SCONJ", "ADJ", "PART", "DET", "CCONJ", "PROPN",
+         "PRON", "X", "_", "ADV", "INTJ", "VERB", "AUX")
 # fmt: on
 
-_COGS_COMMIT = "165a7b669eade971fa47bf568a2e51925360fed8"
-_COGS_FILES = f"https://raw.githubusercontent.com/najoungkim/COGS/{_COGS_COMMIT}/data"
+_GITHUB = "https://raw.githubusercontent.com"
+_GLUE_HOME = Home("glue", "nyu-mll/glue", "bcdcba79d07bc864c1c254ccfcedcce55bcc9a8c")
+_BLIMP_HOME = Home("blimp", "nyu-mll/blimp", "877fba0801ffb7cbd8c39c1ff314a46f053f6036")
+_COGS_HOME = Home(
+    "cogs", f"{_GITHUB}/najoungkim/COGS/165a7b669eade971fa47bf568a2e51925360fed8/data/{{split}}.tsv"
+)
+_EWT_HOME = Home(  # release 2.16
+    "ud_ewt",
+    f"{_GITHUB}/UniversalDependencies/UD_English-EWT/4c89b5833a70aa5ed3a00bad2f23f57992cc7df8/"
+    "en_ewt-ud-{split}.conllu",
+)
+_PARADIGMS = 67
+
+
+def _probe(column: str, classes: tuple[str, ...] = ()) -> Task:
+    read, scored = examples.tagged_words(column), _validation(2_001)
+    return Task(
+        column, read, classes, "word_accuracy", 12_544, scored, kind="words", config="ud_ewt",
+        home=_EWT_HOME,
+    )  # fmt: skip
+
+
+def _blimp(pairs: range, by_group: bool = False) -> Task:
+    """BLiMP has nothing to train on. Its only split is called `train` all the same."""
+    read, scored = examples.minimal_pairs(pairs), (Split("train", _PARADIGMS * len(pairs)),)
+    return Task(
+        "blimp", read, (), "pair_accuracy", 0, scored, kind="pairs", home=_BLIMP_HOME,
+        by_group=by_group,
+    )  # fmt: skip
+
+
+def _on_held_out(task: Task, rows: int) -> Task:
+    assert task.train_rows
+    rows = min(rows, int(MOST_HELD_OUT * task.train_rows))
+    return replace(task, scored=(Split(HELD_OUT, rows),), train_rows=None)
+
+
+_TRAINED = (
+    *(task for name in ("stsb", "qnli", "sst2") for task in _GLUE if task.name == name),
+    _probe("upos", _UPOS),
+    _probe("deprel"),
+)
+_SMALL = (*_TRAINED, _blimp(range(50)))
+_SMALL_TUNING = (*(_on_held_out(task, 2_000) for task in _TRAINED), _blimp(range(500, 550)))
 
 SUITES = {
-    "glue": Suite("glue", "glue", "nyu-mll/glue", "cramming", _GLUE),
-    "superglue": Suite("superglue", "super_glue", "aps/super_glue", "superglue", _SUPERGLUE),
-    "squad": Suite("squad", "squad", "rajpurkar/squad", "squad", (_SQUAD,)),
-    "cogs": Suite("cogs", "cogs", _COGS_FILES, "cogs", (_COGS,)),
+    "glue": Suite("glue", _GLUE_HOME, "cramming", _GLUE),
+    "superglue": Suite("superglue", Home("super_glue", "aps/super_glue"), "superglue", _SUPERGLUE),
+    "squad": Suite("squad", Home("squad", "rajpurkar/squad"), "squad", (_SQUAD,)),
+    "cogs": Suite("cogs", _COGS_HOME, "cogs", (_COGS,)),
+    "small": Suite("small", _GLUE_HOME, "small", _SMALL, is_sample=True),
+    "small-tuning": Suite("small-tuning", _GLUE_HOME, "small", _SMALL_TUNING, is_sample=True),
+    "blimp": Suite("blimp", _BLIMP_HOME, "small", (_blimp(range(1000), by_group=True),)),
 }
 
 
 def find_suite(name: str) -> Suite:
-    key = name.lower().replace("_", "").replace("-", "")
-    if key not in SUITES:
-        raise UserError(f"There is no suite {name}. {suggest(key, SUITES)}")
-    return SUITES[key]
+    def letters(text: str) -> str:
+        return text.lower().replace("_", "").replace("-", "")
+
+    for known, suite in SUITES.items():
+        if letters(known) == letters(name):
+            return suite
+    raise UserError(f"There is no suite {name}. {suggest(name.lower(), SUITES)}")

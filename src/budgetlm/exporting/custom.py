@@ -25,7 +25,9 @@ def write_custom(
     folder: Path, spec: ModelSpec, weights: Mapping[str, Tensor], special: SpecialIds
 ) -> str:
     """Returns the name of its class."""
-    architecture, heads = f"BudgetLMFor{own_head(spec)}", (own_head(spec), *_TASK_HEADS)
+    architecture, heads = f"BudgetLMFor{own_head(spec)}", [own_head(spec), *_TASK_HEADS]
+    if spec.generator:
+        heads.append("PreTraining")
     sources = {"layers_budgetlm.py": model_source(spec)}
     for name in ("configuration_budgetlm.py", "modeling_budgetlm.py"):
         sources[name] = (files("budgetlm.exporting.remote") / name).read_text(encoding="utf-8")

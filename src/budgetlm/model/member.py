@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
-
 from budgetlm.spec import Spec
 
 if TYPE_CHECKING:
@@ -17,11 +15,6 @@ class Member(Spec):
     def max_length(self, training_length: int) -> int | None:
         """The longest row that can be encoded, or None for no limit."""
         return None
-
-
-def unstored(default: Any) -> Any:
-    """For a key that JSON omits at its default, so that recipes without it keep their hash."""
-    return Field(exclude_if=lambda value: value == default)
 
 
 def every_key(value: Any, with_none: bool = True) -> Any:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from budgetlm.model.member import unstored
-from budgetlm.spec import Positive, Spec
+from budgetlm.spec import Positive, Spec, unstored
 
 if TYPE_CHECKING:
     from budgetlm.model.position.base import Relation

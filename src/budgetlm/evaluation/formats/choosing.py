@@ -30,3 +30,4 @@ def format_for(
             return Spans(tokenizer, max_length)
         case "tags":
             return Tagging(tokenizer, max_length, train)
+    raise ValueError(f"{task.name} is not scored by fine-tuning.")

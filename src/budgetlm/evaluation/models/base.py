@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from budgetlm.evaluation.batching import Batch
 from budgetlm.evaluation.formats.base import Format
 from budgetlm.evaluation.formats.pooled import PooledHead
+from budgetlm.evaluation.models.scorers import SentenceScorer
 from budgetlm.evaluation.results import Settings, Subject
 from budgetlm.evaluation.tasks import Task
 
@@ -70,6 +71,10 @@ class Candidate(ABC):
     @abstractmethod
     def backbone(self, dropout: float) -> Backbone:
         """A copy to fine-tune. An untrained model's weights are drawn anew each time."""
+
+    @abstractmethod
+    def scorer(self) -> SentenceScorer:
+        """The model with its pretraining head. Raises `UserError` if it has none."""
 
     def finished(self, task: Task) -> nn.Module:
         """The model with the head that it came with, from a batch to `Outputs`."""

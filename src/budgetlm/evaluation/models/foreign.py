@@ -3,8 +3,6 @@
 import copy
 import inspect
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +11,12 @@ import transformers
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from budgetlm.errors import UserError, first_line
+from budgetlm.errors import UserError
 from budgetlm.evaluation.batching import Batch
 from budgetlm.evaluation.models.base import Backbone, Candidate, Outputs, model_hash
+from budgetlm.evaluation.models.hf_errors import loading
+from budgetlm.evaluation.models.pretraining_heads import load_scorer
+from budgetlm.evaluation.models.scorers import SentenceScorer
 from budgetlm.evaluation.results import Subject
 from budgetlm.evaluation.tasks import Kind, Task
 from budgetlm.quiet import quiet_transformers
@@ -66,7 +67,7 @@ class ForeignBackbone(Backbone):
 
     @classmethod
     def load(cls, folder: Path, segments: bool, trust_remote_code: bool) -> "ForeignBackbone":
-        with _loading(str(folder)):
+        with loading(str(folder)):
             model = transformers.AutoModel.from_pretrained(
                 folder, trust_remote_code=trust_remote_code
             )
@@ -99,6 +100,7 @@ class Foreign(Candidate):
         *,
         untrained: bool = False,
         head: Kind | None = None,
+        needs_encoder: bool = True,
         trust_remote_code: bool = False,
     ) -> None:
         """With `head`, the model must already be fine-tuned for that kind of task."""
@@ -108,7 +110,7 @@ class Foreign(Candidate):
         self.auto_class = _HEADS[head] if head else "AutoModel"
         self._finished: dict[str, Finished] = {}
         auto = getattr(transformers, self.auto_class)
-        with _loading(name):
+        with loading(name):
             config = transformers.AutoConfig.from_pretrained(name, **self.trust)
             wrapped = transformers.AutoTokenizer.from_pretrained(name, **self.trust)
             if untrained:
@@ -123,14 +125,14 @@ class Foreign(Candidate):
             cause = "is not fine-tuned for this kind of task" if head else "is incomplete"
             fix = "Leave out --epochs 0 to fine-tune it." if head else "Save or download it again."
             raise UserError(f"{name} {cause}: it has no weights for {absent[0]}. {fix}")
-        self.has_pooler = not missing
+        self.name, self.wrapped, self.has_pooler = name, wrapped, not missing
         self.tokenizer, self.pad_id = _plain_tokenizer(name, wrapped), wrapped.pad_token_id or 0
         self.segments = (
             "token_type_ids" in wrapped.model_input_names
             and "token_type_ids" in inspect.signature(self.model.forward).parameters
             and getattr(config, "type_vocab_size", 2) > 1
         )
-        if head is None:
+        if head is None and needs_encoder:
             _require_encoder(name, self.model)
         self.width = config.hidden_size
         weights = {} if untrained else self.model.state_dict()
@@ -152,6 +154,9 @@ class Foreign(Candidate):
         if not self.untrained:
             model.load_state_dict(self.model.state_dict())
         return ForeignBackbone(model, self.segments, self.has_pooler)
+
+    def scorer(self) -> SentenceScorer:
+        return load_scorer(self.name, self.model.config, self.wrapped, self.untrained, self.trust)
 
     def finished(self, task: Task) -> nn.Module:
         if _HEADS.get(task.kind) != self.auto_class:
@@ -201,7 +206,7 @@ def _require_encoder(name: str, model: Any) -> None:
     """An encoder's first state depends on the tokens after it."""
     if not getattr(model.config, "is_encoder_decoder", False):
         ids = torch.tensor([[5, 6, 7, 8], [5, 9, 10, 11]])
-        with torch.no_grad(), _loading(name):
+        with torch.no_grad(), loading(name):
             first = model.eval()(input_ids=ids, attention_mask=torch.ones_like(ids))[0][:, 0]
         if not torch.allclose(first[0], first[1], rtol=0, atol=1e-6):
             return
@@ -215,19 +220,3 @@ def _longest_input(model: Any, tokenizer_limit: int) -> int | None:
         positions -= padding + 1  # RoBERTa counts positions from just after its padding id
     longest = min(limit for limit in (positions, tokenizer_limit) if limit > 0)
     return int(longest) if longest < _NO_LIMIT else None
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        with quiet_transformers():
-            yield
-    except Exception as error:  # transformers and the Hub's client share no narrower class
-        cause = first_line(error)
-        if "trust_remote_code" in str(error):
-            fix = "It brings its own code: add --trust-remote-code if you trust that."
-        elif Path(name).is_dir():
-            fix = "The folder must hold a run, or a transformers model with its tokenizer."
-        else:
-            fix = "There is no such folder here. Check the path, or the Hub name and connection."
-        raise UserError(f"Cannot load {name} ({cause}). {fix}") from error

@@ -12,10 +12,17 @@ from budgetlm.data.tokenizer import id_count, named_tokenizer, special_ids
 from budgetlm.describing import sized_recipe
 from budgetlm.evaluation.batching import Batch
 from budgetlm.evaluation.models.base import Backbone, Candidate, Outputs, model_hash
+from budgetlm.evaluation.models.scorers import (
+    CausalLikelihood,
+    NothingReplaced,
+    PseudoLikelihood,
+    SentenceScorer,
+)
 from budgetlm.evaluation.results import Subject
 from budgetlm.files import read_stored, write_stored
 from budgetlm.model.architecture import padded_vocab
-from budgetlm.model.encoder import Encoder
+from budgetlm.model.detection import DetectingModel
+from budgetlm.model.encoder import Encoder, LanguageModel
 from budgetlm.recipe import Recipe
 from budgetlm.recipe_files import Overrides
 from budgetlm.runs import Run
@@ -69,11 +76,20 @@ class Native(Candidate):
         )
 
     def backbone(self, dropout: float) -> Backbone:
+        return NativeBackbone(self._model(dropout).encoder, self.recipe)
+
+    def scorer(self) -> SentenceScorer:
+        model, special = self._model(dropout=0.0), special_ids(self.tokenizer)
+        if isinstance(model, DetectingModel):
+            return NothingReplaced(model, lambda ids: model.detect(ids)[0])
+        if self.recipe.model.causal:
+            return CausalLikelihood(model, model.logits, special.cls)
+        return PseudoLikelihood(model, model.logits, special.mask)
+
+    def _model(self, dropout: float) -> LanguageModel:
         if self.run:
-            model = self.run.load_model(dropout=dropout)
-        else:
-            model = self.recipe.model.model_copy(update={"dropout": dropout}).build()
-        return NativeBackbone(model.encoder, self.recipe)
+            return self.run.load_model(dropout=dropout)
+        return self.recipe.model.model_copy(update={"dropout": dropout}).build()
 
 
 def untrained_recipe(name: str, overrides: Overrides, tokenizer: str | Path | None) -> Native:

@@ -19,6 +19,7 @@ def open_model(
     overrides: Overrides = None,
     tokenizer: str | Path | None = None,
     finished_for: Sequence[Task] | None = None,
+    needs_encoder: bool = True,
     trust_remote_code: bool = False,
 ) -> Candidate:
     """`finished_for` names the tasks that the model must answer without any fine-tuning."""
@@ -48,6 +49,7 @@ def open_model(
         str(path) if path.is_dir() else name,
         untrained=untrained,
         head=finished_for[0].kind if finished_for else None,
+        needs_encoder=needs_encoder,
         trust_remote_code=trust_remote_code,
     )
     for task in finished_for or ():

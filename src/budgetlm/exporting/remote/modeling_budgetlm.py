@@ -142,6 +142,28 @@ class BudgetLMForCausalLM(_WithHead, GenerationMixin):
         return modeling_outputs.CausalLMOutput(loss, logits, found.hidden_states)
 
 
+class BudgetLMForPreTraining(BudgetLMPreTrainedModel):
+    """After replaced-token detection: for each token, the logit that it is not the original."""
+
+    def __init__(self, config: BudgetLMConfig) -> None:
+        super().__init__(config)
+        self.model = BudgetLMModel(config)
+        self.detector = _assembled(config).detector
+        self.post_init()
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        **options: Any,
+    ) -> Any:
+        found = self.model(input_ids, attention_mask, token_type_ids, **options | _NAMED)
+        logits = self.detector(found.last_hidden_state).squeeze(-1)
+        return modeling_outputs.TokenClassifierOutput(None, logits, found.hidden_states)
+
+
 class _WithClassifier(BudgetLMPreTrainedModel):
     def __init__(self, config: BudgetLMConfig) -> None:
         super().__init__(config)

@@ -2,9 +2,9 @@ from typing import Annotated, Literal
 
 from torch import Tensor, nn
 
-from budgetlm.model.member import Member, unstored
+from budgetlm.model.member import Member
 from budgetlm.model.site import Site
-from budgetlm.spec import Positive
+from budgetlm.spec import Positive, unstored
 
 
 class ResidualKind(Member):

@@ -1,0 +1,1 @@
+"""The ways to score a model on a task: fine-tuning, a linear probe, or zero-shot."""
