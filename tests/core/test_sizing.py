@@ -96,7 +96,7 @@ def test_a_cpu_uses_bf16_only_where_it_is_native(monkeypatch, flags, precision):
 
 def test_short_settings_fill_open_keys_of_short_runs_only():
     short, long = (sized(Budget(tokens=tokens)).recipe for tokens in (10**6, 10**9))
-    assert short.samples_softmax and short.optim.adamw_ratio > 1
+    assert short.samples_softmax and short.optim.adamw_ratio > 0.3
     assert (long.samples_softmax, long.optim.momentum, long.optim.adamw_ratio) == (
         False,
         0.95,

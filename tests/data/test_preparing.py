@@ -47,7 +47,7 @@ def everything(corpus):
 
 
 def test_the_embedded_corpus_never_changes():
-    assert cache.corpus_for(None, tokens_wanted=1_000_000).fingerprint == "557a71ade1e819c3"
+    assert cache.corpus_for(None, tokens_wanted=1_000_000).fingerprint == "f400aada28e996b9"
     corpus = cache.corpus_for("builtin:sotu", tokenizer="builtin:bpe-1")
     assert corpus.fingerprint == "3a47fd73a741654d"
     assert (len(corpus.train), len(corpus.validation)) == (2_500_167, 53_650)

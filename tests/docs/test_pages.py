@@ -70,7 +70,7 @@ def small(tiny_corpus, tmp_path, monkeypatch):
             table = merge(override_table(TINY), override_table(options.get("overrides")))
             options["overrides"] = table | {"model": table["model"] | {"length": 64}}
             if options.get("data") in (None, ["builtin:sotu"]):
-                options["data"] = tiny_corpus
+                options |= {"data": tiny_corpus, "tokenizer": None}
         return train(**options)
 
     monkeypatch.setattr(training, "train", small_train)

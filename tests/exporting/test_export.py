@@ -169,3 +169,21 @@ def test_the_cards_command_trains_the_same_weights(tmp_path, command, monkeypatc
         (run / "model.safetensors").read_bytes() for run in (Path("again"), tmp_path / "run")
     ]
     assert weights[0] == weights[1]
+
+
+def test_pairs_are_aligned_through_an_export_even_without_token_types(tiny_run, tmp_path):
+    import transformers
+
+    budgetlm.export(tiny_run, tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path, trust_remote_code=True)
+    loaded = transformers.AutoModel.from_pretrained(tmp_path, trust_remote_code=True)
+    texts = ["The red apple.", "Green grass"], ["The apple is near the sky.", "Snow"]
+    inputs = tokenizer(*texts, padding=True, return_tensors="pt")
+    ids, mask, types = (inputs[key] for key in ("input_ids", "attention_mask", "token_type_ids"))
+    encoder = budgetlm.load_run(tiny_run).load_model().encoder
+    ours, real = encoder(ids, mask.bool(), types), mask.bool()
+    assert (ours - encoder(ids, real))[real].abs().max() > 0.1
+    torch.testing.assert_close(loaded(**inputs)[0][real], ours[real])
+    torch.testing.assert_close(loaded(ids, mask)[0][real], ours[real])
+    loaded.resize_token_embeddings((size := loaded.config.vocab_size) + 1, mean_resizing=False)
+    assert loaded(ids.masked_fill(types > 0, size), mask, types)[0].isfinite().all()

@@ -114,7 +114,7 @@ def test_a_gpu_track_says_that_its_corpus_is_unconfirmed(board):
 
 def test_the_embedded_corpus_has_the_pinned_fingerprint():
     source = made_up.CPU_TRACK.source
-    assert corpus_for(source.data).manifest.fingerprint == source.fingerprint
+    assert corpus_for(source.data, tokenizer=source.tokenizer).fingerprint == source.fingerprint
 
 
 def test_glue_has_the_pinned_fingerprints(shared_data):

@@ -61,7 +61,8 @@ def test_a_study_chooses_the_size_and_says_when_it_is_left_behind(untimed, tmp_p
     write_study(tmp_path, shapes, budgets, hungry_for_size, seeds=1)
     options = {"tokens": 10**6, "device": "cpu", "max_params": 5e6}
     usual, fitted = budgetlm.plan(**options), budgetlm.plan(**options, study=tmp_path)
-    assert fitted.params.total > 2 * usual.params.total and "within" in fitted.measured[0]
+    assert fitted.params.non_embedding > 2 * usual.params.non_embedding
+    assert "within" in fitted.measured[0]
     expected = hungry_for_size(0, fitted.params.non_embedding, 10**6, 0)
     assert fitted.predicted_loss == pytest.approx(expected, rel=0.01)
     beyond = budgetlm.plan(**options | {"tokens": 10**9}, study=tmp_path)

@@ -13,6 +13,7 @@ from budgetlm.benchmarking.entries import ENDLESS_STEPS, Entry
 from budgetlm.data.corpus import open_corpus
 from budgetlm.hardware import Hardware
 from budgetlm.model.compiling import compile_model
+from budgetlm.optim.spelling import spelling_optimizers
 from budgetlm.training.api import train
 from budgetlm.training.batches import Stream, micro_batches
 from budgetlm.training.session import Session
@@ -55,6 +56,7 @@ def bare_loop(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[],
         model = recipe.model.build()
         model.head.start_from(log_frequencies(corpus))
         optimizers = recipe.optim.build(model.to(hardware.device), hardware.dtype)
+        optimizers += spelling_optimizers(recipe.optim, model, corpus.tokenizer)
         scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         count = rows * recipe.objective.count(recipe.model.length, 0.0)
         if entry.compiled:

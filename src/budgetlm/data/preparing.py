@@ -26,21 +26,31 @@ from budgetlm.data.skipped import Skipped
 from budgetlm.data.sources import Sources, Text, as_list, find_text
 from budgetlm.data.stages import Mixture, Stages
 from budgetlm.data.survey import Survey
-from budgetlm.data.tokenizer import BPE_1, FILE_NAME, id_count, load_tokenizer, train_tokenizer
+from budgetlm.data.tokenizer import (
+    BPE_1,
+    BPE_2,
+    FILE_NAME,
+    id_count,
+    load_tokenizer,
+    train_tokenizer,
+)
 from budgetlm.errors import UserError
 from budgetlm.files import read_stored, write_stored, write_text
 
 log = logging.getLogger(__name__)
 
-SMALL_VOCAB_SIZE, LARGE_VOCAB_SIZE = 8192, 32768
-LARGE_TEXT_CHARS = 200_000_000
+VOCAB_SIZES = {
+    BPE_1: {0: 8192, 200_000_000: 32768},
+    BPE_2: {0: 8192, 5_000_000: 16384, 40_000_000: 32768},
+}
+"""For each trainable tokenizer, its usual size from so many characters of text."""
 MIN_SPLIT_TOKENS = 3 * 128
 SAVE_EVERY_S = 20.0
 MEASURED_HUB_CHARS = 10_000_000
 
 
-def usual_vocab_size(chars: float) -> int:
-    return SMALL_VOCAB_SIZE if chars < LARGE_TEXT_CHARS else LARGE_VOCAB_SIZE
+def usual_vocab_size(chars: float, tokenizer: str = BPE_2) -> int:
+    return max(size for least, size in VOCAB_SIZES[tokenizer].items() if chars >= least)
 
 
 def prepare(
@@ -126,7 +136,7 @@ class _Job:
         by: HeldOut
         by, keys = ("given", set()) if request.validation else survey.hold_out()
         named = request.tokenizer
-        usual = usual_vocab_size(survey.chars)
+        usual = usual_vocab_size(survey.chars, request.to_train)
         vocab_size = id_count(named) if named else request.vocab_size or usual
         needed = token_bytes(survey.bytes, np.dtype(id_dtype(vocab_size)).itemsize)
         log.info(

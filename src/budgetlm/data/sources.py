@@ -89,7 +89,7 @@ def find_text(name: str, column: str | None, encoding: str, skipped: Skipped) ->
     """The text that a file, a folder or the embedded corpus's name stands for."""
     codec_name(encoding)
     if name.startswith("builtin:"):
-        return Text(_embedded_files(name))
+        return Text(embedded_files(name))
     column = "text" if column is None else column
     path = Path(name).expanduser()
     if not name or not path.exists():
@@ -112,7 +112,7 @@ def find_text(name: str, column: str | None, encoding: str, skipped: Skipped) ->
     return Text(splits[TRAIN], column, encoding, splits[VALIDATION])
 
 
-def _embedded_files(name: str) -> list[Path]:
+def embedded_files(name: str) -> list[Path]:
     if name != EMBEDDED:
         raise UserError(f"There is no {name}. The built-in names are {EMBEDDED} and {WEB_CORPUS}.")
     # Only the package's files are wanted, and importing it would load pandas.

@@ -49,6 +49,8 @@ def write_custom(
         num_attention_heads=spec.heads,
         max_position_embeddings=spec.length,
         pad_token_id=special.pad,
+        cls_token_id=special.cls,
+        sep_token_id=special.sep,
         architectures=[architecture],
         auto_map=classes,
         use_cache=False,

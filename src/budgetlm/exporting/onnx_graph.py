@@ -37,7 +37,7 @@ def write_onnx(folder: Path, model: LanguageModel, spec: ModelSpec) -> float:
     """Returns the largest difference in a logit between ONNX Runtime and the model."""
     import onnxruntime
 
-    names = _INPUTS[: 3 if spec.embedding.segments else 2]
+    names = _INPUTS[: 3 if spec.embedding.reads_segments else 2]
     shape = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=spec.max_length)}
     (path := folder / FILE).parent.mkdir()
     with logs_from(logging.ERROR, "torch.onnx"), warnings.catch_warnings(action="ignore"):

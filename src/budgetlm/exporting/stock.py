@@ -72,6 +72,7 @@ def stock_equal(spec: ModelSpec, weights: Weights, special: SpecialIds) -> Stock
     plain &= (
         spec.embedding.kind == "lookup" and spec.embedding.norm and not spec.embedding.neighbours
     )
+    plain &= not spec.embedding.align_pairs and not getattr(spec.embedding, "rescale", False)
     plain &= spec.head.kind == "tied" and spec.head.transform
     plain &= spec.residual.norm == "layer" and not spec.init.unit_tables
     if spec.causal or spec.generator or not plain:

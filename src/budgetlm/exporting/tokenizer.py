@@ -23,7 +23,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec) -> None
     # The token that a mask hides includes the space before it.
     mask = AddedToken(MASK, lstrip=True, normalized=False, special=True)
     copy.add_special_tokens([mask])
-    segments = ["token_type_ids"] if spec.embedding.segments else []
+    segments = ["token_type_ids"] if spec.embedding.reads_segments else []
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=copy,
         pad_token=PAD,

@@ -1,9 +1,9 @@
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 from torch import nn
 
-from budgetlm.spec import NonNegative, Positive, Spec
+from budgetlm.spec import NonNegative, Positive, Spec, unstored
 
 
 class OptimKind(Spec):
@@ -13,6 +13,8 @@ class OptimKind(Spec):
     """Of matrices only, never of norms, biases or scalars."""
     clip: NonNegative = 1.0
     """The largest gradient norm; 0 turns clipping off."""
+    spelling_ratio: Annotated[NonNegative, unstored(0.0)] = 0.0
+    """The rate, over `lr`, at which tokens spelled alike learn from each other; 0 for never."""
 
     def groups(self, parameters: Iterable[nn.Parameter], lr: float) -> list[dict[str, Any]]:
         every = list(parameters)

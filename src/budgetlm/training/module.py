@@ -19,6 +19,7 @@ from budgetlm.hardware import Hardware
 from budgetlm.model.compiling import compile_model
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.model.head.losses import Sample
+from budgetlm.optim.spelling import spelling_optimizers
 from budgetlm.training.batches import Stream, micro_batches, share_of
 from budgetlm.training.compilation import explained_failure
 from budgetlm.training.guard import Guard
@@ -65,7 +66,9 @@ class Pretraining(LightningModule):
         return _Ticks()
 
     def configure_optimizers(self) -> list[Optimizer]:
-        return self.recipe.optim.build(self.model, self.hardware.dtype)
+        optim, tokenizer = self.recipe.optim, self.stream.corpus.tokenizer
+        shared = spelling_optimizers(optim, self.model, tokenizer)
+        return [*optim.build(self.model, self.hardware.dtype), *shared]
 
     def on_train_start(self) -> None:
         self.guard.remember(self.model)

@@ -28,6 +28,7 @@ from budgetlm.files import replacing, write_stored
 from budgetlm.hardware import choose_hardware
 from budgetlm.model.compiling import cache_state
 from budgetlm.model.counting import count_params
+from budgetlm.priors import set_priors
 from budgetlm.recipe import recipe_hash
 from budgetlm.results import Result, Status
 from budgetlm.trainers import quiet_trainer
@@ -105,9 +106,10 @@ class Session:
         with self.ledger.free("model"):
             self.hardware.seed(self.stream.seed)
             model = self.recipe.model.build()
-            model.head.start_from(log_frequencies(self.corpus))
+            set_priors(model, self.corpus.tokenizer, log_frequencies(self.corpus))
             if self.run.order.continued_from and self.part.checkpoint is None:
                 self.run.load_weights(model, runs.FIRST_WEIGHTS)
+            model.encoder.embedding.start_pretraining()
             model.to(self.hardware.device)
             micro = fit_micro_batch(
                 model, self.stream, self.hardware, self.team.size, self.part.compiled
@@ -174,6 +176,7 @@ class Session:
                 status, val_loss = "diverged", None
         try:
             if status == "finished":
+                module.model.encoder.embedding.finish_pretraining()
                 with self.ledger.free("saving"), replacing(self.part.folder / runs.WEIGHTS) as path:
                     path.write_bytes(save(module.model.cpu().state_dict()))
             result = self._result(module, status, val_loss, unigram_loss(self.corpus, batches))

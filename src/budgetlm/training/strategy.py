@@ -59,7 +59,7 @@ def trainer_options(team: Team) -> dict[str, Any]:
 def sum_over_ranks(model: nn.Module, loss: Tensor) -> None:
     """Replace the gradients and the loss by their sums, in one transfer."""
     for parameter in model.parameters():
-        if parameter.grad is None:
+        if parameter.grad is None and parameter.requires_grad:
             parameter.grad = torch.zeros_like(parameter)
     parts = [loss, *(p.grad for p in model.parameters() if p.grad is not None)]
     flat = torch.cat([part.flatten() for part in parts])

@@ -26,7 +26,7 @@ def test_a_listing_shows_every_key_and_is_the_same_recipe(name, command):
 
 
 def test_keys_at_their_default_are_not_stored_if_older_recipes_lack_them():
-    model = sized_recipe("default", None).model.model_dump()
+    model = sized_recipe("default", {"short.below_tokens": 0}).model.model_dump()
     assert "norm" not in model["residual"] and "unit_tables" not in model["init"]
     assert list(model["embedding"]) == ["kind", "norm", "segments", "neighbours"]
 

@@ -23,6 +23,7 @@ from budgetlm.files import read_stored, write_stored
 from budgetlm.model.architecture import padded_vocab
 from budgetlm.model.detection import DetectingModel
 from budgetlm.model.encoder import Encoder, LanguageModel
+from budgetlm.priors import set_priors
 from budgetlm.recipe import Recipe
 from budgetlm.recipe_files import Overrides
 from budgetlm.runs import Run
@@ -89,7 +90,9 @@ class Native(Candidate):
     def _model(self, dropout: float) -> LanguageModel:
         if self.run:
             return self.run.load_model(dropout=dropout)
-        return self.recipe.model.model_copy(update={"dropout": dropout}).build()
+        model = self.recipe.model.model_copy(update={"dropout": dropout}).build()
+        set_priors(model, self.tokenizer)
+        return model
 
 
 def untrained_recipe(name: str, overrides: Overrides, tokenizer: str | Path | None) -> Native:

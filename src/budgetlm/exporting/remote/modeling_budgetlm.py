@@ -41,7 +41,10 @@ class BudgetLMPreTrainedModel(PreTrainedModel):
         return self.base_model.encoder.embedding.tokens
 
     def set_input_embeddings(self, table: nn.Module) -> None:
-        self.base_model.encoder.embedding.tokens = table
+        embedding = self.base_model.encoder.embedding
+        embedding.tokens = table
+        if embedding.alignment is not None:
+            embedding.alignment.resize(len(table.get_parameter("weight")))
 
 
 class BudgetLMModel(BudgetLMPreTrainedModel):
@@ -68,6 +71,8 @@ class BudgetLMModel(BudgetLMPreTrainedModel):
             b.register_forward_pre_hook(lambda _, given: layers.append(given[0])) for b in blocks
         ]
         real = None if attention_mask is None else attention_mask.bool()
+        if token_type_ids is None and self.encoder.embedding.alignment is not None:
+            token_type_ids = _token_types(input_ids, self.config)
         try:
             states = self.encoder(input_ids, real, token_type_ids)
         finally:
@@ -224,6 +229,13 @@ class BudgetLMForQuestionAnswering(_WithClassifier):
         start, end = self.classifier(found.last_hidden_state).movedim(-1, 0).contiguous()
         loss = loss_utils.ForQuestionAnsweringLoss(start, end, start_positions, end_positions)
         return modeling_outputs.QuestionAnsweringModelOutput(loss, start, end, found.hidden_states)
+
+
+def _token_types(ids: Tensor, config: BudgetLMConfig) -> Tensor:
+    """For code that passes none: 1 in the second text of `[CLS] first [SEP] second [SEP]`."""
+    ends = (ids == config.sep_token_id).long()
+    is_pair = (ids[:, :1] == config.cls_token_id) & (ends.sum(1, keepdim=True) == 2)
+    return (is_pair & (ends.cumsum(1) - ends == 1)).long()
 
 
 def _loss(logits: Tensor, labels: Tensor | None) -> Tensor | None:

@@ -1,12 +1,14 @@
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from budgetlm.model.embedding.alignment import PairAlignment
 from budgetlm.model.member import Member
 from budgetlm.model.site import Site, without_padding
 from budgetlm.model.work import size
+from budgetlm.spec import unstored
 
 
 class Band(NamedTuple):
@@ -32,6 +34,12 @@ class EmbeddingKind(Member):
 
     A causal model takes the two before.
     """
+    align_pairs: Annotated[bool, unstored(False)] = False
+    """In a pair of texts, tell each token how well the other text matches it."""
+
+    @property
+    def reads_segments(self) -> bool:
+        return self.segments or self.align_pairs
 
     @property
     def bands(self) -> int:
@@ -50,6 +58,7 @@ class Embedding(nn.Module):
         self.segments = site.table(2) if spec.segments else None
         self.norm = site.norm(site.width) if spec.norm else nn.Identity()
         self.neighbours = NeighbourMap(site) if spec.neighbours else None
+        self.alignment = PairAlignment(site) if spec.align_pairs else None
         self.dropout = nn.Dropout(site.dropout)
 
     @property
@@ -58,6 +67,14 @@ class Embedding(nn.Module):
 
     def vectors(self, ids: Tensor) -> Tensor:
         return self.tokens(ids)
+
+    def start_pretraining(self) -> None:
+        """Called once the first weights are in place."""
+        if self.alignment is not None:
+            self.alignment.requires_grad_(False)
+
+    def finish_pretraining(self) -> None:
+        """Called before the final weights are saved. It must not change any output."""
 
     def forward(
         self, ids: Tensor, real: Tensor | None, segments: Tensor | None, offsets: Tensor | None
@@ -68,6 +85,8 @@ class Embedding(nn.Module):
         if offsets is not None:
             x = x + offsets
         x = self.norm(x)
+        if self.alignment is not None and segments is not None:
+            x = self.alignment(x, ids, real, segments)
         return self.dropout(x if self.neighbours is None else self.neighbours(x, real))
 
     def multiplies(self, length: float) -> float:

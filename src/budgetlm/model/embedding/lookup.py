@@ -1,13 +1,56 @@
-from typing import Literal
+from typing import Annotated, Literal
 
-from budgetlm.model.embedding.base import Embedding, EmbeddingKind
+import torch
+from torch import Tensor
+
+from budgetlm.model.embedding.base import Band, Embedding, EmbeddingKind, Table
 from budgetlm.model.site import Site
+from budgetlm.spec import unstored
+
+FINE_TUNING_STD = 0.005
+"""A quarter of BERT's, since a short run leaves more for fine-tuning to teach each word."""
 
 
 class Lookup(EmbeddingKind):
     """One learned vector per token (Devlin et al., arXiv:1810.04805)."""
 
     kind: Literal["lookup"] = "lookup"
+    rescale: Annotated[bool, unstored(False)] = False
+    """Save the table as a factor times small weights, which fine-tuning's rates can move."""
 
     def build(self, site: Site) -> Embedding:
-        return Embedding(site, self, site.table(site.vocab_size))
+        embedding = RescaledEmbedding if self.rescale else Embedding
+        return embedding(site, self, site.table(site.vocab_size))
+
+
+class RescaledEmbedding(Embedding):
+    """The factor is 1 during pretraining and a power of two after it, so no output changes."""
+
+    factor: Tensor
+
+    def __init__(self, site: Site, spec: EmbeddingKind, tokens: torch.nn.Module) -> None:
+        super().__init__(site, spec, tokens)
+        self.register_buffer("factor", torch.ones(1))
+
+    @property
+    def table(self) -> Table:
+        """The factor is given as a projection, which is cheaper than a scaled copy of the table."""
+        weight = self.tokens.get_parameter("weight")
+        identity = torch.eye(weight.shape[1], dtype=weight.dtype, device=weight.device)
+        return [Band(weight, self.factor * identity)]
+
+    def vectors(self, ids: Tensor) -> Tensor:
+        return self.tokens(ids) * self.factor
+
+    def start_pretraining(self) -> None:
+        super().start_pretraining()
+        self._set_factor(torch.ones_like(self.factor))
+
+    def finish_pretraining(self) -> None:
+        std = self.tokens.get_parameter("weight").std() * self.factor
+        self._set_factor((std / FINE_TUNING_STD).log2().round().clamp(min=0).exp2())
+
+    @torch.no_grad()
+    def _set_factor(self, factor: Tensor) -> None:
+        self.tokens.get_parameter("weight").mul_(self.factor / factor)
+        self.factor.copy_(factor)
