@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tiny import TINY, write_text_files
+from tiny import TINY, VARIED, write_text_files
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -45,7 +45,8 @@ def tiny_run(tiny_corpus, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("tiny") / "run"
     overrides = TINY | {"model.length": 128}
-    budgetlm.train(tokens=100_000, overrides=overrides, data=tiny_corpus, out=folder, device="cpu")
+    options = {"data": tiny_corpus, "out": folder, "device": "cpu"} | VARIED
+    budgetlm.train(tokens=100_000, overrides=overrides, **options)
     return folder
 
 

@@ -1,6 +1,12 @@
 """Small stand-ins that many tests share."""
 
+import os
 import random
+
+# A test marked `learns` must pass for any of these. See CONTRIBUTING.md.
+SEED = int(os.environ.get("TEST_SEED", "0"))
+PRECISION = os.environ.get("TEST_PRECISION", "auto")
+VARIED = {"seed": SEED, "precision": PRECISION}
 
 TINY = {
     "model.depth": 2,

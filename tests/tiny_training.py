@@ -7,11 +7,12 @@ from safetensors.torch import load_file
 
 import budgetlm
 from budgetlm.training.module import Pretraining
-from tiny import STEP_TOKENS, TINY
+from tiny import STEP_TOKENS, TINY, VARIED
 
 
 def train(data, out, changes=None, **options):
-    usual = {"device": "cpu"} | ({} if "seconds" in options else {"tokens": 20 * STEP_TOKENS})
+    usual = VARIED | {"device": "cpu"}
+    usual |= {} if "seconds" in options else {"tokens": 20 * STEP_TOKENS}
     return budgetlm.train(data=data, out=out, overrides=TINY | (changes or {}), **usual | options)
 
 

@@ -97,7 +97,8 @@ def test_the_usual_shape_yields_to_the_recipe_and_its_batch_only_to_set():
 
 @pytest.mark.parametrize("name", PEERS)
 def test_a_peer_has_our_size(name):
-    spec = setting.steady_recipe("default", None, CPU).model
+    # Pair alignment takes no part in pretraining.
+    spec = setting.steady_recipe("default", {"model.embedding.align_pairs": False}, CPU).model
     with torch.device("meta"):
         peer = peer_model(name, spec, SpecialIds(0, 1, 2, 3, (0, 1, 2, 3)))
     assert peer.num_parameters() == pytest.approx(count_params(spec).total, rel=0.02)

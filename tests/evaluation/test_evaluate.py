@@ -35,9 +35,10 @@ def tuned(monkeypatch):
     return seeds
 
 
+@pytest.mark.learns
 def test_glue_averages_nine_numbers_and_writes_the_test_archive(run, glue, tmp_path):
-    options = FAST | {"protocol": "cramming", "pooling": "mean", "epochs": 5}
-    options |= {"standardise": True, "lr": 2 * FAST["lr"]}
+    options = FAST | {"protocol": "cramming", "pooling": "mean", "epochs": 10}
+    options |= {"standardise": True, "lr": 3e-3}
     result = budgetlm.evaluate(run, data=glue, archive=tmp_path / "test.zip", **options)
     metrics = {name: task.metric for name, task in result.tasks.items()}
     assert metrics == {
@@ -50,7 +51,7 @@ def test_glue_averages_nine_numbers_and_writes_the_test_archive(run, glue, tmp_p
     assert min(scores.values()) > 75
     assert result.average == pytest.approx(statistics.fmean(scores.values()))
     assert (result.tasks["sst2"].majority, result.complete) == (50, False)
-    assert result.protocol.overridden == ["seeds", "lr", "pooling", "standardise"]
+    assert result.protocol.overridden == ["seeds", "epochs", "lr", "pooling", "standardise"]
     assert read_evaluations(run) == [result.stored()] == [recompute(result.stored())]
     assert str(tmp_path) not in result.file.read_text()
 
@@ -77,6 +78,7 @@ def test_only_the_whole_suite_on_all_its_rows_is_complete(bert, glue, monkeypatc
     assert not is_complete("cola,rte", max_train_rows=95)
 
 
+@pytest.mark.learns
 def test_every_superglue_task_is_learnt(bert, tmp_path):
     for task in SUITES["superglue"].tasks:
         for split, count, seed in (("train", 256, 0), ("validation", 24, 1)):
@@ -87,6 +89,7 @@ def test_every_superglue_task_is_learnt(bert, tmp_path):
     assert {name: t.score for name, t in result.tasks.items() if t.score < 90} == {}
 
 
+@pytest.mark.learns
 def test_squad_is_learnt_through_windows(bert, tmp_path):
     toy.write_split(tmp_path / "squad", "train", toy.squad_rows(64))
     toy.write_split(tmp_path / "squad", "validation", toy.squad_rows(20, 1))
@@ -94,6 +97,7 @@ def test_squad_is_learnt_through_windows(bert, tmp_path):
     assert result.tasks["squad"].metrics == {"answer_f1": 100, "exact_match": 100}
 
 
+@pytest.mark.learns
 def test_cogs_reports_generalisation_by_category(run, tmp_path):
     def row(noun, verb, category):
         target = f"* {noun} ( x _ 1 ) ; {verb} . agent ( x _ 2 , x _ 1 )"
@@ -191,8 +195,9 @@ def test_a_recipe_can_be_the_floor(glue, tiny_run):
     assert result.tasks["sst2"].trained_rows == 96
 
 
+@pytest.mark.learns
 def test_mixed_precision_learns_too(bert, glue):
-    result = budgetlm.evaluate(bert, data=glue, tasks="stsb", precision="bf16", **FAST)
+    result = budgetlm.evaluate(bert, data=glue, tasks="stsb", **FAST | {"precision": "bf16"})
     assert (result.precision, result.average > 90) == ("bf16", True)
 
 

@@ -15,7 +15,7 @@ from budgetlm.evaluation.own import OwnTask, load_own
 from evaluation import toy
 
 ROWS = [(text, ("warm", "cold")[label]) for text, label in toy.sentences(120)]
-FAST = {"seeds": 1, "lr": 5e-3, "device": "cpu"}
+FAST = {"seeds": 1, "lr": 5e-3, "device": "cpu", "precision": toy.FAST["precision"]}
 
 
 def labels_of(texts, label_type="auto"):
@@ -118,6 +118,7 @@ def test_unusable_tables_are_refused(tmp_path, header, rows, message):
 
 
 @pytest.mark.parametrize("model", ["run", "bert"])
+@pytest.mark.learns
 def test_the_saved_model_stands_alone_and_gives_the_scored_answers(model, tmp_path, request):
     source = shutil.copytree(request.getfixturevalue(model), tmp_path / "source")
     noisy = [(text, "warm") for text, _ in toy.sentences(20, seed=5)] + ROWS[1:2]
@@ -140,6 +141,7 @@ def test_the_saved_model_stands_alone_and_gives_the_scored_answers(model, tmp_pa
         budgetlm.predict(moved, "The red sky")
 
 
+@pytest.mark.learns
 def test_numbers_of_any_size_are_predicted_in_their_own_units(bert, tmp_path):
     rows = [("sun", text, 200_000 + 50_000 * n) for text, n in toy.sentences(150, 3)]
     table = toy.write_table(tmp_path / "a.csv", rows, ("title", "body", "price"))

@@ -45,6 +45,7 @@ def rates(monkeypatch):
     return found
 
 
+@pytest.mark.learns
 def test_the_command_scores_six_tasks_beside_their_baselines(run, small, command):
     code, out, _ = command("eval", run, "--suite", "small", "--data", small, "--json")
     result = json.loads(out)
@@ -133,7 +134,7 @@ def test_a_probe_is_run_once_unless_the_seed_draws_the_weights(run, small, caplo
     with caplog.at_level("INFO", "budgetlm"):
         trained = budgetlm.evaluate(run, **options).tasks["blimp"]
     assert (len(trained.scores), caplog.text.count("blimp, seed")) == (3, 1)
-    untrained = budgetlm.evaluate(run, untrained=True, **options).tasks["blimp"]
+    untrained = budgetlm.evaluate(run, untrained=True, **options | {"seeds": 8}).tasks["blimp"]
     assert len(set(untrained.scores)) > 1
 
 

@@ -10,13 +10,14 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from budgetlm.evaluation.tasks import SUITES
-from tiny import PAIRS
+from tiny import PAIRS, PRECISION, SEED
 
 COLOURS = ["red", "blue", "green"]
 THINGS = ["apple", "sky", "grass", "night", "snow", "sun", "stone", "bread"]
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "The", "the", "is", "near", ".", *COLOURS, *THINGS]
 WORDS.append("[MASK]")
 FAST = {"protocol": "quick", "seeds": 1, "epochs": 3, "lr": 5e-3, "batch_size": 16, "device": "cpu"}
+FAST["precision"] = PRECISION
 ONE_PASS = FAST | {"epochs": 1}
 GLUE_COLUMNS = {
     "cola": ["sentence"],
@@ -182,7 +183,7 @@ def save_model(folder, kind="bert", auto="AutoModel", **settings):
         "pad_token_id": 0,
         "initializer_range": 0.1,
     }
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     config = transformers.AutoConfig.for_model(kind, **sizes | settings)
     getattr(transformers, auto).from_config(config).save_pretrained(folder)
     transformers.PreTrainedTokenizerFast(

@@ -14,7 +14,7 @@ from budgetlm import UserError
 from budgetlm.exporting.bundle import model_source
 from budgetlm.model import plugins
 from budgetlm.model.site import Context
-from tiny import STEP_TOKENS, TINY
+from tiny import STEP_TOKENS, TINY, VARIED
 from tiny_models import tiny_recipe
 
 PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
@@ -41,6 +41,7 @@ def place(site, code=CODE, package="first", kind="pooling", target="pooling:Pool
     (info / "entry_points.txt").write_text(f"[budgetlm.mixer]\n{kind} = {target}\n")
 
 
+@pytest.mark.learns
 def test_the_example_installs_trains_and_exports(site, tiny_corpus, tmp_path, command):
     (source := tmp_path / "source").mkdir()
     (source / "pooling.py").write_text(CODE)
@@ -51,7 +52,9 @@ def test_the_example_installs_trains_and_exports(site, tiny_corpus, tmp_path, co
     subprocess.run(pip, check=True)
 
     options = {"overrides": TINY, "data": tiny_corpus, "device": "cpu", "out": tmp_path / "run"}
-    result = budgetlm.train(tokens=150 * STEP_TOKENS, recipe=tmp_path / "pooling.toml", **options)
+    result = budgetlm.train(
+        tokens=150 * STEP_TOKENS, recipe=tmp_path / "pooling.toml", **options | VARIED
+    )
     assert result.val_loss < result.unigram_loss - 0.5
     run = budgetlm.load_run(tmp_path / "run")
     assert run.recipe.model_dump()["model"]["mixer"] == {"kind": "pooling", "window": 5}

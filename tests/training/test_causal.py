@@ -32,6 +32,7 @@ def test_no_position_sees_a_later_one_however_it_is_asked(name):
         torch.testing.assert_close(model.logits(ids, **options), alone)
 
 
+@pytest.mark.learns
 def test_it_learns_and_is_validated_on_the_masked_objectives_tokens(run, tiny_corpus):
     assert run.result.val_loss < run.result.unigram_loss - 1
     corpus, spec = open_corpus(tiny_corpus), run.recipe.model

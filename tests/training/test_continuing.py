@@ -17,6 +17,7 @@ def earlier(tiny_corpus, tmp_path):
     return tmp_path / "earlier"
 
 
+@pytest.mark.learns
 def test_it_starts_from_the_weights_and_the_next_unseen_rows(earlier, tmp_path, monkeypatch):
     seen, starts, indices = [], [], Stream._indices
     monkeypatch.setattr(Stream, "_indices", lambda s, at: seen.append(at.start) or indices(s, at))

@@ -45,6 +45,7 @@ def test_a_spike_or_nan_is_skipped_and_changes_no_weight(tiny_corpus, tmp_path, 
     assert "Step 8: skipped (loss nan" in capsys.readouterr().err
 
 
+@pytest.mark.learns
 def test_ruined_weights_are_rolled_back(tiny_corpus, tmp_path, monkeypatch):
     def ruin(module):
         if module.clock.steps == 25:

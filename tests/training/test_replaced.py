@@ -51,6 +51,7 @@ def test_rows_that_pad_a_compiled_pass_count_for_nothing(tiny_corpus, candidates
     assert_close(recipe.objective.losses(model, padded), recipe.objective.losses(model, plain))
 
 
+@pytest.mark.learns
 def test_the_encoder_learns_to_spot_a_wrong_word(tiny_corpus, tmp_path):
     result = train(tiny_corpus, tmp_path, recipe="electra", tokens=400 * STEP_TOKENS)
     assert result.val_loss < result.unigram_loss - 0.5

@@ -18,6 +18,7 @@ from tiny_training import before_step, interrupted, train, weights
 FP32 = {"precision": "fp32"}
 
 
+@pytest.mark.learns
 def test_a_run_learns_and_stores_what_the_contract_names(tiny_run):
     result = json.loads((tiny_run / "result.json").read_text())
     assert result["status"] == "finished" and result["val_loss"] < result["unigram_loss"] - 1
