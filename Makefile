@@ -4,6 +4,8 @@ DEVICE ?= cuda
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+YEARS := $(BIN)/budgetlm eval $(DEMO) --data $(DEMO)/years/train.csv \
+	--validation $(DEMO)/years/validation.csv --seeds 1 --device cpu
 
 .PHONY: demo test lint board wheel-check gpu-check gpu-study
 
@@ -11,8 +13,16 @@ DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 demo: $(VENV)/.installed
 	$(BIN)/budgetlm train --minutes 2 --data builtin:sotu --device cpu --out $(DEMO)
 	@$(BIN)/budgetlm fill $(DEMO) "The President of the United [MASK] spoke to the [MASK] people."
-	@$(BIN)/budgetlm fill $(DEMO) "We must [MASK] together to create new [MASK]."
-	@$(BIN)/budgetlm fill $(DEMO) "The Secretary of the [MASK] will report at the end of the fiscal [MASK]."
+	@$(BIN)/python examples/speech_years.py $(DEMO)/years
+	@printf "\nIn what year was a paragraph spoken? From 800 examples, without pretraining:\n"
+	@$(YEARS) --untrained
+	@printf "\nAnd with the two minutes of pretraining:\n"
+	@$(YEARS) --save $(DEMO)/years/model
+	@printf "\nIts guesses for three sentences that no president spoke:\n"
+	@$(BIN)/budgetlm predict $(DEMO)/years/model \
+		"The militia having been called forth, I lay before you the treaty concluded with the tribes." \
+		"The railroads and great corporations engaged in interstate commerce should be supervised." \
+		"Tonight, let's make sure every kid in America can get online and afford college."
 	@echo "To type budgetlm yourself: source $(BIN)/activate"
 
 test: $(VENV)/.installed-dev
@@ -37,10 +47,11 @@ gpu-check:
 	GPU_CHECK_DEVICE=$(DEVICE) $(PYTHON) -m pytest --quiet tests/gpu
 	$(PYTHON) benchmarks/gpu_check.py --device $(DEVICE)
 
-PARTS ?= modernbert race memory bert
+PARTS ?= modernbert race memory bert downstream
 gpu-study:
 	for part in $(PARTS); do \
-		$(PYTHON) benchmarks/gpu_study.py $$part --device $(DEVICE) $(if $(DATA),--data '$(DATA)') || exit; \
+		$(PYTHON) benchmarks/gpu_study.py $$part --device $(DEVICE) $(if $(DATA),--data '$(DATA)') \
+			$(if $(TASKS),--tasks '$(TASKS)') || exit; \
 	done
 
 $(BIN)/pip:

@@ -1,7 +1,8 @@
 """One part of `make gpu-study`, printed as JSON lines. Each is meant to take under ten minutes.
 
 `modernbert` and `bert` are `budgetlm bench` against that peer. `race` trains `default` and
-`crammed` for the same time, and `memory` takes steps of the 24-hour default within 8 GB. With
+`crammed` for the same time, and `memory` takes steps of the 24-hour default within 8 GB.
+`downstream` scores `default` with and without the settings that it keeps for short runs. With
 `--device cpu` the same code runs on small models, as a rehearsal.
 """
 
@@ -16,6 +17,7 @@ import torch
 import budgetlm
 
 REHEARSAL = {"model.depth": 1, "model.width": 64, "batch.size": 8}
+DOWNSTREAM_S = {"cuda": 120, "cpu": 5}
 RACE_S = {"cuda": 150, "cpu": 5}
 TEXT_BYTES = {"cuda": 200e6, "cpu": 1e6}
 SMALL_CARD_BYTES = 7.2e9
@@ -55,6 +57,26 @@ def race(work: Path, data: Path, device: str) -> None:
     print(result.model_dump_json())
 
 
+def downstream(work: Path, data: Path, device: str, tasks: Path | None) -> None:
+    """If the short settings win here too, they should apply to longer runs."""
+    brief = {} if device == "cuda" else {"tasks": "stsb,upos", "max_train_rows": 200}
+    for name, below_tokens in ("long", 0), ("short", 1e15):
+        result = budgetlm.train(
+            seconds=DOWNSTREAM_S[device],
+            overrides={"short.below_tokens": below_tokens},
+            data=data,
+            out=work / name,
+            device=device,
+            quiet=True,
+        )
+        scored = budgetlm.evaluate(
+            work / name, suite="small-tuning", data=tasks, device=device, **brief
+        )
+        facts = result.model_dump(include={"tokens", "val_loss"}) | {"average": scored.average}
+        scores = {task: found.score for task, found in scored.tasks.items()}
+        print(json.dumps({"settings": name} | facts | scores), flush=True)
+
+
 def memory(work: Path, data: Path, device: str) -> None:
     day = budgetlm.plan(hours=24, gpu="rtx4060").recipe
     (recipe := work / "day.json").write_text(day.model_dump_json(), encoding="utf-8")
@@ -77,14 +99,17 @@ def memory(work: Path, data: Path, device: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["modernbert", "bert", "race", "memory"])
+    parser.add_argument("part", choices=["modernbert", "bert", "race", "memory", "downstream"])
     parser.add_argument("--device", choices=RACE_S, default="cuda")
     parser.add_argument("--data", type=Path, help="a prepared corpus, in place of source code")
+    parser.add_argument("--tasks", type=Path, help="the suite's files, in place of a download")
     options = parser.parse_args()
     if options.part in ("modernbert", "bert"):
         return bench(options.part, options.device)
     with tempfile.TemporaryDirectory() as work:
         data = options.data or source_corpus(Path(work), options.device)
+        if options.part == "downstream":
+            return downstream(Path(work), data, options.device, options.tasks)
         (race if options.part == "race" else memory)(Path(work), data, options.device)
 
 

@@ -1,0 +1,35 @@
+"""Write the demo's task: paragraphs of the State of the Union addresses, labelled by year.
+
+    python examples/speech_years.py FOLDER
+
+No speech gives paragraphs to both `train.csv` and `validation.csv`.
+"""
+
+import csv
+import random
+import re
+import sys
+from pathlib import Path
+
+from budgetlm.data.sources import EMBEDDED, embedded_files
+
+ROWS = 800
+
+
+def paragraphs(speech: Path) -> list[tuple[str, int]]:
+    """Those of a few lines that name no year."""
+    year, texts = int(speech.name[:4]), speech.read_text(encoding="utf-8").splitlines()
+    return [(t, year) for t in texts if 100 < len(t) < 500 and not re.search(r"\d{4}", t)]
+
+
+def main(folder: Path) -> None:
+    speeches = embedded_files(EMBEDDED)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, chosen in ("train", speeches[::2]), ("validation", speeches[1::2]):
+        rows = [row for speech in chosen for row in paragraphs(speech)]
+        with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *random.Random(0).sample(rows, ROWS)])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
