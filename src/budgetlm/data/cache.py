@@ -17,7 +17,7 @@ from budgetlm.files import cache_folder
 log = logging.getLogger(__name__)
 
 EMBEDDED_TOKENS = 2_500_000
-"""The training split of the embedded corpus at the default vocabulary, rounded."""
+"""The training split of the embedded corpus at the default vocabulary, rounded up."""
 MAX_PASSES = 10
 CHARS_PER_TOKEN = 5
 """A little more than English has at 32,768 ids, so that a plan gets all its tokens."""
