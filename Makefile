@@ -4,8 +4,8 @@ DEVICE ?= cuda
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
-YEARS := $(BIN)/budgetlm eval $(DEMO) --data $(DEMO)/years/train.csv \
-	--validation $(DEMO)/years/validation.csv --seeds 1 --device cpu
+YEARS := $(BIN)/budgetlm eval $(DEMO) --data $(DEMO)/years/year.csv \
+	--validation $(DEMO)/years/validation.csv --device cpu
 
 .PHONY: demo test lint board wheel-check gpu-check gpu-study
 
@@ -14,7 +14,7 @@ demo: $(VENV)/.installed
 	$(BIN)/budgetlm train --minutes 2 --data builtin:sotu --device cpu --out $(DEMO)
 	@$(BIN)/budgetlm fill $(DEMO) "The President of the United [MASK] spoke to the [MASK] people."
 	@$(BIN)/python examples/speech_years.py $(DEMO)/years
-	@printf "\nIn what year was a paragraph spoken? From 800 examples, without pretraining:\n"
+	@printf "\nIn what year was a paragraph spoken? From 200 examples, without pretraining:\n"
 	@$(YEARS) --untrained
 	@printf "\nAnd with the two minutes of pretraining:\n"
 	@$(YEARS) --save $(DEMO)/years/model

@@ -2,7 +2,7 @@
 
     python examples/speech_years.py FOLDER
 
-No speech gives paragraphs to both `train.csv` and `validation.csv`.
+No speech gives paragraphs to both `year.csv`, which is for training, and `validation.csv`.
 """
 
 import csv
@@ -13,7 +13,8 @@ from pathlib import Path
 
 from budgetlm.data.sources import EMBEDDED, embedded_files
 
-ROWS = 800
+TRAINING_ROWS, VALIDATION_ROWS = 200, 800
+"""Pretraining matters most when labels are few: with 800, an untrained model nearly catches up."""
 
 
 def paragraphs(speech: Path) -> list[tuple[str, int]]:
@@ -25,10 +26,11 @@ def paragraphs(speech: Path) -> list[tuple[str, int]]:
 def main(folder: Path) -> None:
     speeches = embedded_files(EMBEDDED)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, chosen in ("train", speeches[::2]), ("validation", speeches[1::2]):
+    splits = ("year", speeches[::2], TRAINING_ROWS), ("validation", speeches[1::2], VALIDATION_ROWS)
+    for name, chosen, count in splits:
         rows = [row for speech in chosen for row in paragraphs(speech)]
         with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("text", "label"), *random.Random(0).sample(rows, ROWS)])
+            csv.writer(file).writerows([("text", "label"), *random.Random(0).sample(rows, count)])
 
 
 if __name__ == "__main__":
