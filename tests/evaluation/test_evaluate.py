@@ -197,8 +197,10 @@ def test_a_recipe_can_be_the_floor(glue, tiny_run):
 
 @pytest.mark.learns
 def test_mixed_precision_learns_too(bert, glue):
-    result = budgetlm.evaluate(bert, data=glue, tasks="stsb", **FAST | {"precision": "bf16"})
-    assert (result.precision, result.average > 90) == ("bf16", True)
+    options = FAST | {"precision": "bf16", "epochs": 10, "lr": 3e-3}
+    result = budgetlm.evaluate(bert, data=glue, tasks="stsb", **options)
+    assert result.precision == "bf16"
+    assert result.average > 90
 
 
 def test_zero_epochs_scores_a_model_as_it_is_and_matches_its_labels_by_name(glue, tmp_path):
