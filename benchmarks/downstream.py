@@ -11,13 +11,13 @@ import csv
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 
 from matplotlib.axes import Axes
-from scipy.stats import t
 
 import budgetlm
 from budgetlm import plotting
+from budgetlm.analysis.intervals import estimate
 from budgetlm.evaluation.results import Evaluation
 from budgetlm.files import read_stored
 
@@ -70,9 +70,8 @@ def run_facts(folder: Path) -> Row:
 
 def average(seeds: list[Row]) -> tuple[float, float | None]:
     """The mean over seeds, and from three seeds the half-width of its 95% interval."""
-    each = [fmean(float(row[task]) for task in TASKS) for row in seeds]
-    count = len(each)
-    return fmean(each), t.ppf(0.975, count - 1) * stdev(each) / count**0.5 if count > 2 else None
+    found = estimate([fmean(float(row[task]) for task in TASKS) for row in seeds])
+    return found.mean, found.ci[1] - found.mean if found.ci and found.seeds > 2 else None
 
 
 def table_line(seeds: list[Row]) -> str:
