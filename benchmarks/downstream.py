@@ -16,10 +16,10 @@ from statistics import fmean
 from matplotlib.axes import Axes
 
 import budgetlm
-from budgetlm import plotting
 from budgetlm.analysis.intervals import estimate
 from budgetlm.evaluation.results import Evaluation
-from budgetlm.files import read_stored
+from budgetlm.io import plots
+from budgetlm.io.files import read_stored
 
 SCORES = Path(__file__).with_suffix(".csv")
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "downstream.svg"
@@ -88,7 +88,7 @@ def draw(axes: Axes, groups: list[list[Row]]) -> None:
     runs = [seeds for seeds in groups if seeds[0]["minutes"]]
     minutes = [float(seeds[0]["minutes"]) for seeds in runs]
     means, margins = zip(*map(average, runs), strict=True)
-    ours, *others = plotting.COLOURS
+    ours, *others = plots.COLOURS
     axes.errorbar(
         minutes, means, [m or 0 for m in margins], marker="o", color=ours, label="default"
     )
@@ -118,7 +118,7 @@ def main() -> None:
     print(f"| Model | Shape | Seeds | {' | '.join(TASKS.values())} | Average |")
     print("|---|--:|--:|" + "--:|" * (len(TASKS) + 1))
     print("\n".join(map(table_line, groups.values())))
-    PLOT.write_text(plotting.svg(lambda axes: draw(axes, list(groups.values())), 1.2), "utf-8")
+    PLOT.write_text(plots.svg(lambda axes: draw(axes, list(groups.values())), 1.2), "utf-8")
 
 
 if __name__ == "__main__":

@@ -23,15 +23,15 @@ import torch
 import transformers
 from transformers import Trainer
 
-from budgetlm.evaluation.batching import grouped_by_length
-from budgetlm.evaluation.jobs.finetune import FineTuningJob
-from budgetlm.evaluation.loading import load_task
-from budgetlm.evaluation.models.opening import open_model
+from budgetlm.evaluation.finetune.batches import grouped_by_length
+from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.progress import Progress
 from budgetlm.evaluation.protocols import find_protocol
-from budgetlm.evaluation.scoring import score
-from budgetlm.evaluation.tasks import SUITES
-from budgetlm.hardware import choose_hardware
+from budgetlm.evaluation.runners.finetune import FineTuningJob
+from budgetlm.evaluation.scores import score
+from budgetlm.evaluation.tasks.data import load_task
+from budgetlm.evaluation.tasks.suites import SUITES
+from budgetlm.runtime.hardware import choose_hardware
 
 
 class ShuffledGroups(torch.utils.data.Sampler):

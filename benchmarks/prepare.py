@@ -25,10 +25,10 @@ import numpy as np
 from budgetlm.data import shards
 from budgetlm.data.corpus import open_corpus
 from budgetlm.data.manifest import MANIFEST, Shard
-from budgetlm.data.skipped import Skipped
-from budgetlm.data.sources import EMBEDDED, find_text
+from budgetlm.data.readers.skipped import Skipped
+from budgetlm.data.readers.sources import EMBEDDED, find_text
 from budgetlm.data.tokenizer import load_tokenizer
-from budgetlm.files import write_stored
+from budgetlm.io.files import write_stored
 
 HUGE_TOKENS = 20_000_000_000
 # A child starts with its parent's peak memory, so a small process in between starts the command.

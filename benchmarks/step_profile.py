@@ -11,7 +11,7 @@ from budgetlm.benchmarking import setting
 from budgetlm.benchmarking.entries import Entry
 from budgetlm.benchmarking.ours import bare_loop
 from budgetlm.benchmarking.turns import WARM_UP_STEPS
-from budgetlm.hardware import choose_hardware
+from budgetlm.runtime.hardware import choose_hardware
 
 STEPS = 3
 KINDS = {

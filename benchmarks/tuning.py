@@ -20,9 +20,9 @@ import torch
 
 import budgetlm
 from budgetlm.data.cache import corpus_for
-from budgetlm.data.sources import EMBEDDED
+from budgetlm.data.readers.sources import EMBEDDED
 from budgetlm.data.tokenizer import special_ids
-from budgetlm.recipe_files import override_table
+from budgetlm.recipe.files import override_table
 from budgetlm.training.session import Session
 
 FACTS = {"status", "val_loss", "steps", "tokens", "train_s"}

@@ -13,10 +13,10 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from budgetlm.awake import awake_s
 from budgetlm.callbacks.budget import BudgetCallback, ends_step
 from budgetlm.errors import UserError
-from budgetlm.files import replacing
+from budgetlm.io.files import replacing
+from budgetlm.runtime.suspend import awake_s
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from lightning.pytorch.loggers import Logger
 
 from budgetlm.callbacks.budget import BudgetCallback
 from budgetlm.errors import first_line
-from budgetlm.files import write_text
-from budgetlm.results import Metric
+from budgetlm.io.files import write_text
+from budgetlm.runs.schema import Metric
 
 log = logging.getLogger(__name__)
 

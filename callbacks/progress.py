@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
 from budgetlm.callbacks.budget import BudgetCallback
-from budgetlm.terminal import forgiving
+from budgetlm.io.terminal import forgiving
 
 REDRAW_S = 0.5
 LINES = 20

@@ -11,7 +11,7 @@ import re
 import sys
 from pathlib import Path
 
-from budgetlm.data.sources import EMBEDDED, embedded_files
+from budgetlm.data.readers.sources import EMBEDDED, embedded_files
 
 TRAINING_ROWS, VALIDATION_ROWS = 200, 800
 """Pretraining matters most when labels are few: with 800, an untrained model nearly catches up."""

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from budgetlm import load_run
-from budgetlm.files import write_stored
+from budgetlm.io.files import write_stored
 from budgetlm.model.counting import Params
-from budgetlm.results import Calibration
-from budgetlm.studies.layout import LAYOUT, Layout, update_outcome
+from budgetlm.runs.schema import Calibration
+from budgetlm.studies.sweep_plan import LAYOUT, Layout, update_outcome
 
 RESULT = load_run(Path(__file__).parent / "formats" / "stored" / "run-1").result
 

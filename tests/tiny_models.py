@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import torch
 
-from budgetlm.describing import sized_recipe
 from budgetlm.objective.examples import Inputs, Vocabulary
-from budgetlm.recipe_files import load_table, shipped_recipes
+from budgetlm.recipe.description import sized_recipe
+from budgetlm.recipe.files import load_table, shipped_recipes
 from tiny import TINY
 
 VOCABULARY = Vocabulary(size=64, mask=3, special=(0, 1, 2, 3))

@@ -10,23 +10,23 @@ from budgetlm.errors import UserError
 
 if TYPE_CHECKING:
     from budgetlm.benchmarking.api import bench as bench
-    from budgetlm.data.preparing import prepare as prepare
-    from budgetlm.describing import describe as describe
-    from budgetlm.diagnosis import doctor as doctor
+    from budgetlm.data.prepare.api import prepare as prepare
     from budgetlm.evaluation.api import check_glue as check_glue
     from budgetlm.evaluation.api import evaluate as evaluate
-    from budgetlm.evaluation.saved import predict as predict
+    from budgetlm.evaluation.predictor import predict as predict
     from budgetlm.exporting.api import export as export
-    from budgetlm.inference import fill as fill
-    from budgetlm.inference import loss as loss
     from budgetlm.leaderboard import compare as compare
-    from budgetlm.monitoring.report import report as report
-    from budgetlm.monitoring.status import status as status
     from budgetlm.planning.api import plan as plan
+    from budgetlm.planning.doctor import doctor as doctor
+    from budgetlm.recipe.description import describe as describe
+    from budgetlm.reports import report as report
     from budgetlm.runs import load_run as load_run
+    from budgetlm.runs.inference import fill as fill
+    from budgetlm.runs.inference import loss as loss
+    from budgetlm.runs.status import status as status
+    from budgetlm.studies.api import sweep as sweep
+    from budgetlm.studies.families import match as match
     from budgetlm.studies.findings import summarise as summarise
-    from budgetlm.studies.matching import match as match
-    from budgetlm.studies.sweeping import sweep as sweep
     from budgetlm.training.api import resume as resume
     from budgetlm.training.api import train as train
     from budgetlm.training.session import Interrupted as Interrupted
@@ -38,22 +38,22 @@ _HOMES = {
     "bench": "budgetlm.benchmarking.api",
     "check_glue": "budgetlm.evaluation.api",
     "compare": "budgetlm.leaderboard",
-    "describe": "budgetlm.describing",
-    "doctor": "budgetlm.diagnosis",
+    "describe": "budgetlm.recipe.description",
+    "doctor": "budgetlm.planning.doctor",
     "evaluate": "budgetlm.evaluation.api",
     "export": "budgetlm.exporting.api",
-    "fill": "budgetlm.inference",
+    "fill": "budgetlm.runs.inference",
     "load_run": "budgetlm.runs",
-    "loss": "budgetlm.inference",
-    "match": "budgetlm.studies.matching",
+    "loss": "budgetlm.runs.inference",
+    "match": "budgetlm.studies.families",
     "plan": "budgetlm.planning.api",
-    "predict": "budgetlm.evaluation.saved",
-    "prepare": "budgetlm.data.preparing",
-    "report": "budgetlm.monitoring.report",
+    "predict": "budgetlm.evaluation.predictor",
+    "prepare": "budgetlm.data.prepare.api",
+    "report": "budgetlm.reports",
     "resume": "budgetlm.training.api",
-    "status": "budgetlm.monitoring.status",
+    "status": "budgetlm.runs.status",
     "summarise": "budgetlm.studies.findings",
-    "sweep": "budgetlm.studies.sweeping",
+    "sweep": "budgetlm.studies.api",
     "train": "budgetlm.training.api",
 }
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from budgetlm.awake import awake_s
 from budgetlm.errors import UserError
-from budgetlm.text import in_full
+from budgetlm.io.text import duration
+from budgetlm.runtime.suspend import awake_s
 
 MAX_SECONDS = 366 * 86_400
 MAX_TOKENS = 10**15
@@ -42,12 +42,6 @@ class Budget:
 
     def __str__(self) -> str:
         return f"{self.tokens:,} tokens" if self.seconds is None else duration(self.seconds)
-
-
-def duration(seconds: float) -> str:
-    """Seconds as a person would say them."""
-    unit, size = ("s", 1) if seconds < 180 else ("min", 60) if seconds < 7200 else ("h", 3600)
-    return f"{in_full(seconds / size)} {unit}"
 
 
 def budget_flag(seconds: float | None, tokens: int | None) -> tuple[str, str]:

@@ -16,8 +16,8 @@ from budgetlm.benchmarking.ours import bare_loop
 from budgetlm.benchmarking.peers import peer_model, trainer_run
 from budgetlm.benchmarking.turns import held_bytes, pacer
 from budgetlm.data.tokenizer import SpecialIds
-from budgetlm.hardware import choose_hardware
 from budgetlm.model.counting import count_params
+from budgetlm.runtime.hardware import choose_hardware
 from tiny import TINY, set_flags
 
 CPU = choose_hardware("cpu", "fp32")

@@ -16,9 +16,9 @@ from budgetlm.callbacks.metrics import MetricsCallback
 from budgetlm.callbacks.progress import ProgressCallback
 from budgetlm.callbacks.signals import SignalCallback
 from budgetlm.clock import Budget, Clock
-from budgetlm.hardware import choose_hardware
 from budgetlm.runs import Run
-from budgetlm.trainers import quiet_trainer
+from budgetlm.runtime.hardware import choose_hardware
+from budgetlm.runtime.trainer import quiet_trainer
 from tiny import FakeTime
 
 

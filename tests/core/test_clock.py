@@ -3,9 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from budgetlm import UserError
-from budgetlm.awake import AwakeTime
-from budgetlm.clock import Budget, Clock, duration
+from budgetlm.clock import Budget, Clock
+from budgetlm.io.text import duration
 from budgetlm.optim.schedules import Batch, Schedule
+from budgetlm.runtime.suspend import AwakeTime
 from tiny import FakeTime
 
 seeded = settings(max_examples=100, derandomize=True, deadline=None)

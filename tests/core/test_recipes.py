@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from budgetlm import UserError, describe
 from budgetlm.cli import app
 from budgetlm.recipe import recipe_hash
-from budgetlm.recipe_files import merge
+from budgetlm.recipe.files import merge
 
 CLEAN = 'extends = "crammed"\ndescription = "café"\n\n[model]\ndepth = 3\n'
 

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from budgetlm import UserError
-from budgetlm.cards import card_of, named_card
 from budgetlm.clock import Budget
-from budgetlm.hardware import Hardware, choose_hardware
 from budgetlm.model.counting import count_params
-from budgetlm.recipe_files import load_table
-from budgetlm.sizing import rate_scale, size
+from budgetlm.recipe.files import load_table
+from budgetlm.recipe.sizing import rate_scale, size
+from budgetlm.runtime.devices import card_of, named_card
+from budgetlm.runtime.hardware import Hardware, choose_hardware
 
 CPU = choose_hardware("cpu", "fp32")
 DAY = Budget.of(hours=24)

@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from budgetlm.data import jsonrows, parts, textfiles
-from budgetlm.data.skipped import Skipped
-from budgetlm.data.sources import find_text
-from budgetlm.data.tables import column_names, read_table
+from budgetlm.data.readers import jsonrows, textfiles
+from budgetlm.data.readers.skipped import Skipped
+from budgetlm.data.readers.sources import find_text
+from budgetlm.data.readers.tables import column_names, read_table
 from budgetlm.errors import UserError
 from data.prose import quick
 
@@ -196,8 +196,8 @@ def test_a_json_array_is_read_wherever_its_chunks_end(tmp_path_factory, values, 
 def test_parts_lose_nothing_and_ignore_where_chunks_end(text, ends):
     chunks = [text[start:end] for start, end in pairwise([0, *sorted(ends), len(text)])]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parts, "PART_CHARS", 8)
-        pieces = list(parts.cut(chunks))
-        assert pieces == list(parts.cut([text]))
+        patch.setattr(chunks, "PART_CHARS", 8)
+        pieces = list(chunks.cut(chunks))
+        assert pieces == list(chunks.cut([text]))
     assert "".join(pieces) == text.strip()
     assert all(0 < len(piece) <= 8 for piece in pieces)

@@ -11,17 +11,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from budgetlm.data import cache, hub
+from budgetlm.data import cache
 from budgetlm.data.corpus import open_corpus
-from budgetlm.data.hubclient import HubName
-from budgetlm.data.preparing import prepare, tokenize_sources
+from budgetlm.data.prepare.api import prepare, tokenize_sources
+from budgetlm.data.readers import hub
+from budgetlm.data.readers.hubclient import HubName
 from budgetlm.errors import UserError
 from data import hub_standin
 from data.prose import decoded, documents, quick, write_jsonl
 
 SHARDS = [documents(1200, seed, words=12) for seed in (1, 2, 3)]
 HELD_OUT = documents(100, 4)
-SMALL_FILES = {"budgetlm.data.hub.FILE_CHARS": 1}
+SMALL_FILES = {"budgetlm.data.readers.hub.FILE_CHARS": 1}
 WEB = HubName.parse(hub.PINNED["builtin:fineweb-edu"])
 WEB_CARD = b"""---
 configs:

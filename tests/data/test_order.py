@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from budgetlm.data import shards, sorting
-from budgetlm.data.order import shuffled
+from budgetlm.data.shuffle import shuffled
 from data.prose import quick
 
 seeds = st.integers(0, 2**63)

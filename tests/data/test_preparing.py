@@ -13,12 +13,13 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from budgetlm.data import cache, packing, preparing, sealing, shards, survey, workspace
+from budgetlm.data import cache, shards, workspace
 from budgetlm.data.corpus import open_corpus
-from budgetlm.data.parts import parts
-from budgetlm.data.preparing import prepare, tokenize_sources
-from budgetlm.data.skipped import Skipped
-from budgetlm.data.sources import find_text
+from budgetlm.data.prepare import api, finalise, packer, survey
+from budgetlm.data.prepare.api import prepare, tokenize_sources
+from budgetlm.data.readers.chunks import parts
+from budgetlm.data.readers.skipped import Skipped
+from budgetlm.data.readers.sources import find_text
 from budgetlm.data.tokenizer import special_ids
 from budgetlm.errors import UserError
 from data.prose import decoded, documents, write_jsonl
@@ -206,17 +207,17 @@ class Stop(BaseException):
     ("owner", "step"),
     [
         (shards.ShardWriter, "write"),
-        (preparing, "write_stored"),
-        (sealing, "replacing"),
-        (sealing, "write_sorted_rows"),
-        (sealing, "write_stored"),
+        (api, "write_stored"),
+        (finalise, "replacing"),
+        (finalise, "write_sorted_rows"),
+        (finalise, "write_stored"),
     ],
 )
 def test_stopping_at_any_step_changes_nothing(tmp_path, out, monkeypatch, owner, step):
     source = write_jsonl(tmp_path / "a.jsonl", [*documents(2, 1, words=2000), *TEXTS[:80]])
     monkeypatch.setattr(shards, "SHARD_TOKENS", 4000)
-    monkeypatch.setattr(packing, "BATCH_CHARS", 7000)
-    monkeypatch.setattr(preparing, "SAVE_EVERY_S", 0)
+    monkeypatch.setattr(packer, "BATCH_CHARS", 7000)
+    monkeypatch.setattr(api, "SAVE_EVERY_S", 0)
     expected = prepare(source, tmp_path / "unbroken", sort_rows=16)
     original, stops = getattr(owner, step), 0
     for allowed in range(20):
@@ -243,7 +244,7 @@ def test_stopping_at_any_step_changes_nothing(tmp_path, out, monkeypatch, owner,
 
 def test_unfinished_work_for_other_text_is_not_reused(source, out, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Stop):
-        patch.setattr(sealing, "write_stored", mock.Mock(side_effect=Stop))
+        patch.setattr(finalise, "write_stored", mock.Mock(side_effect=Stop))
         prepare(source, out)
     write_jsonl(source, documents(100, 5))
     assert everything(prepared(source, out)) == Counter(documents(100, 5))
@@ -254,7 +255,7 @@ def test_those_who_wait_for_one_corpus_all_get_it(source, out, monkeypatch, firs
     waiters, trainings = Semaphore(0), []
     monkeypatch.setattr(workspace.log, "info", lambda *line: waiters.release())
 
-    def train_once_both_wait(*args, train=preparing.train_tokenizer):
+    def train_once_both_wait(*args, train=api.train_tokenizer):
         trainings.append(args)
         if len(trainings) == 1:
             assert waiters.acquire(timeout=30) and waiters.acquire(timeout=30)
@@ -262,7 +263,7 @@ def test_those_who_wait_for_one_corpus_all_get_it(source, out, monkeypatch, firs
                 raise Stop
         return train(*args)
 
-    monkeypatch.setattr(preparing, "train_tokenizer", train_once_both_wait)
+    monkeypatch.setattr(api, "train_tokenizer", train_once_both_wait)
     with ThreadPoolExecutor(3) as pool:
         jobs = [pool.submit(prepare, source, out) for _ in range(3)]
     results = [job.result() for job in jobs if not isinstance(job.exception(), Stop)]
@@ -272,11 +273,12 @@ def test_those_who_wait_for_one_corpus_all_get_it(source, out, monkeypatch, firs
 
 KILLED_WHILE_SEALING = """
 import os, signal, sys
-from budgetlm.data import preparing, sealing
-sealing._blocks = lambda path, dtype, blocks=sealing._blocks: (
+from budgetlm.data.prepare import api
+from budgetlm.data.prepare import finalise
+finalise._blocks = lambda path, dtype, blocks=finalise._blocks: (
     os.kill(os.getpid(), signal.SIGKILL) if "validation" in path.name else blocks(path, dtype)
 )
-preparing.prepare(*sys.argv[1:])
+api.prepare(*sys.argv[1:])
 """
 
 

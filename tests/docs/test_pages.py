@@ -8,12 +8,11 @@ import pytest
 import typer
 
 import budgetlm
-from budgetlm import diagnosis
 from budgetlm.callbacks import budget
 from budgetlm.cli import app
 from budgetlm.evaluation import api as evaluation
-from budgetlm.planning import probes
-from budgetlm.recipe_files import merge, override_table
+from budgetlm.planning import doctor, probes
+from budgetlm.recipe.files import merge, override_table
 from budgetlm.training import api as training
 from evaluation import toy
 from tiny import TINY, FakeTime, write_text_files
@@ -78,7 +77,7 @@ def small(tiny_corpus, tmp_path, monkeypatch):
         evaluation, "load_task", lambda s, t, _, *rest: load_task(s, t, glue, *rest)
     )
     monkeypatch.setattr(probes, "tokens_per_s", lambda recipe, hardware: 1000.0)
-    monkeypatch.setattr(diagnosis, "doctor", lambda hours: diagnosis.Diagnosis(ok=True, checks=[]))
+    monkeypatch.setattr(doctor, "doctor", lambda hours: doctor.Diagnosis(ok=True, checks=[]))
 
 
 def follow(page, command):

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from budgetlm.evaluation.loading import load_task
-from budgetlm.evaluation.tasks import SUITES, Home
+from budgetlm.evaluation.tasks.data import load_task
+from budgetlm.evaluation.tasks.suites import SUITES, Home
 
 
 def downloaded_fingerprints(suite_name, source, task_name):

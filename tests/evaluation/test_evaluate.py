@@ -13,10 +13,10 @@ import transformers
 import budgetlm
 from budgetlm import UserError
 from budgetlm.evaluation.formats.pooled import Classes
-from budgetlm.evaluation.jobs import finetune as job
 from budgetlm.evaluation.results import read_evaluations, recompute
+from budgetlm.evaluation.runners import finetune as job
 from budgetlm.evaluation.table import as_table
-from budgetlm.evaluation.tasks import SUITES, Split
+from budgetlm.evaluation.tasks.suites import SUITES, Split
 from evaluation import toy
 from evaluation.toy import FAST, ONE_PASS
 from tiny import TINY

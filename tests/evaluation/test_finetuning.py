@@ -4,16 +4,16 @@ import pytest
 import torch
 import transformers
 
-from budgetlm.evaluation.batching import Batches, collate, training_order
-from budgetlm.evaluation.examples import Example
-from budgetlm.evaluation.finetuning import fine_tune
+from budgetlm.evaluation.finetune.batches import Batches, collate, training_order
+from budgetlm.evaluation.finetune.loop import fine_tune
+from budgetlm.evaluation.finetune.shortcuts import CheapDropout
 from budgetlm.evaluation.formats.pooled import Classes
 from budgetlm.evaluation.models.base import TaskModel
-from budgetlm.evaluation.models.opening import open_model
+from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.progress import Progress
 from budgetlm.evaluation.protocols import find_protocol, protocols
-from budgetlm.evaluation.shortcuts import CheapDropout
-from budgetlm.hardware import choose_hardware
+from budgetlm.evaluation.tasks.examples import Example
+from budgetlm.runtime.hardware import choose_hardware
 from evaluation import toy
 from tiny import FakeTime
 

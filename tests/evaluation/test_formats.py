@@ -5,17 +5,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from budgetlm.data.tokenizer import load_tokenizer
-from budgetlm.evaluation import examples
-from budgetlm.evaluation.batching import Item, collate, shortest_first, training_order
-from budgetlm.evaluation.examples import Example
+from budgetlm.evaluation.finetune.batches import Item, collate, shortest_first, training_order
 from budgetlm.evaluation.formats.pooled import Classes
 from budgetlm.evaluation.formats.spans import Spans
 from budgetlm.evaluation.formats.tagging import Tagging
-from budgetlm.evaluation.loading import load_task
 from budgetlm.evaluation.models.base import TaskModel
-from budgetlm.evaluation.models.opening import open_model
+from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.protocols import find_protocol
-from budgetlm.evaluation.tasks import SUITES
+from budgetlm.evaluation.tasks import examples
+from budgetlm.evaluation.tasks.data import load_task
+from budgetlm.evaluation.tasks.examples import Example
+from budgetlm.evaluation.tasks.suites import SUITES
 from evaluation import toy
 
 seeded = settings(max_examples=40, derandomize=True, deadline=None)

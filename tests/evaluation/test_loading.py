@@ -5,10 +5,10 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from budgetlm.errors import UserError
-from budgetlm.evaluation import cogs
-from budgetlm.evaluation.archive import load_tests
-from budgetlm.evaluation.loading import load_task
-from budgetlm.evaluation.tasks import SUITES
+from budgetlm.evaluation.tasks import cogs
+from budgetlm.evaluation.tasks.data import load_task
+from budgetlm.evaluation.tasks.glue_archive import load_tests
+from budgetlm.evaluation.tasks.suites import SUITES
 from data import hub_standin
 from evaluation import toy
 from evaluation.hub_client import downloaded_fingerprints

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.evaluation.labels import interpret
-from budgetlm.evaluation.own import OwnTask, load_own
+from budgetlm.evaluation.tasks.custom import OwnTask, load_own
+from budgetlm.evaluation.tasks.labels import interpret
 from evaluation import toy
 
 ROWS = [(text, ("warm", "cold")[label]) for text, label in toy.sentences(120)]

@@ -9,7 +9,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from budgetlm.evaluation.tasks import SUITES
+from budgetlm.evaluation.tasks.suites import SUITES
 from tiny import PAIRS, PRECISION, SEED
 
 COLOURS = ["red", "blue", "green"]

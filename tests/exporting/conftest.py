@@ -4,7 +4,7 @@ import pytest
 from safetensors.torch import save_file
 
 from budgetlm import load_run
-from budgetlm.files import write_stored
+from budgetlm.io.files import write_stored
 from tiny_models import tiny_model, tiny_recipe
 
 

@@ -11,8 +11,8 @@ import budgetlm
 from budgetlm import leaderboard
 from budgetlm.data.corpus import open_corpus
 from budgetlm.evaluation.results import read_evaluations
-from budgetlm.evaluation.scoring import Outcome
-from budgetlm.files import read_stored
+from budgetlm.evaluation.scores import Outcome
+from budgetlm.io.files import read_stored
 from budgetlm.studies.definition import read_study
 from data.prose import decoded, documents
 

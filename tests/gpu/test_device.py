@@ -8,9 +8,9 @@ import torch
 from torch.testing import assert_close
 
 import budgetlm
-from budgetlm.hardware import choose_hardware
-from budgetlm.model.compiling import compile_model
+from budgetlm.model.compile import compile_model
 from budgetlm.model.encoder import LanguageModel
+from budgetlm.runtime.hardware import choose_hardware
 from tiny import STEP_TOKENS
 from tiny_models import examples, tiny_model, training_loss, unlike_recipes
 from tiny_training import before_step, interrupted, train

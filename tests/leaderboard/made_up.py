@@ -7,12 +7,12 @@ from pathlib import Path
 
 from budgetlm.evaluation.protocols import find_protocol
 from budgetlm.evaluation.results import EVALUATIONS, Evaluation, Subject, TaskResult, recompute
-from budgetlm.files import content_hash, write_stored
+from budgetlm.io.files import content_hash, write_stored
 from budgetlm.leaderboard import add, official
 from budgetlm.leaderboard.submission import checksum
 from budgetlm.model.counting import count_params
 from budgetlm.recipe import Recipe, recipe_hash
-from budgetlm.results import Calibration, Environment, Metric, Result
+from budgetlm.runs.schema import Calibration, Environment, Metric, Result
 
 CPU_TRACK = official.official_tracks()[0]
 

@@ -12,11 +12,11 @@ from typer.main import get_command
 from budgetlm.cli import app
 from budgetlm.clock import Budget
 from budgetlm.data.cache import corpus_for
-from budgetlm.evaluation.loading import load_task
-from budgetlm.evaluation.tasks import SUITES
+from budgetlm.evaluation.tasks.data import load_task
+from budgetlm.evaluation.tasks.suites import SUITES
 from budgetlm.leaderboard import Rejected, add, official, official_tracks, submit, verify
 from budgetlm.leaderboard.submission import MAX_POINTS, thinned
-from budgetlm.results import Metric
+from budgetlm.runs.schema import Metric
 from leaderboard import made_up
 from leaderboard.made_up import recipe
 

@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from budgetlm import UserError, text
+from budgetlm import UserError
+from budgetlm.io import text
 from budgetlm.leaderboard import build
 from budgetlm.recipe import recipe_hash
-from budgetlm.recipe_errors import checked
-from budgetlm.recipe_files import load_table
+from budgetlm.recipe.files import load_table
+from budgetlm.recipe.messages import checked
 from leaderboard.made_up import recipe, row
 
 HOSTILE = "=1|<img src=x onerror=alert(1)>[a](b)`c`\n# $x$ $(id)"

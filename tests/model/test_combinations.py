@@ -12,7 +12,7 @@ import budgetlm
 from budgetlm import UserError
 from budgetlm.model.architecture import ModelSpec
 from budgetlm.objective.examples import Inputs
-from budgetlm.recipe_errors import _kind, _specs
+from budgetlm.recipe.messages import _kind, _specs
 from tiny_models import VOCABULARY, tiny_model, tiny_recipe, unlike_recipes
 
 SLOTS = ("embedding", "position", "mixer", "ffn", "residual", "stack", "head")

@@ -9,7 +9,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 from budgetlm.model.block import Block
-from budgetlm.model.compiling import compile_model
+from budgetlm.model.compile import compile_model
 from budgetlm.model.counting import build_empty, count_params
 from budgetlm.model.head.losses import IGNORED
 from tiny_models import VOCABULARY, examples, tiny_model, tiny_recipe, training_loss, unlike_recipes

@@ -4,7 +4,7 @@ import pytest
 
 import budgetlm
 from budgetlm.model.counting import build_empty
-from budgetlm.recipe_files import shipped_recipes
+from budgetlm.recipe.files import shipped_recipes
 
 
 def described(name):

@@ -6,8 +6,8 @@ import pytest
 import budgetlm
 from budgetlm import UserError
 from budgetlm.clock import Budget
-from budgetlm.hardware import choose_hardware
 from budgetlm.planning import probes
+from budgetlm.runtime.hardware import choose_hardware
 from made_up_study import write_study
 from tiny import TINY, FakeTime, set_flags
 from tiny_models import tiny_recipe

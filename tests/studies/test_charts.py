@@ -5,7 +5,7 @@ import pytest
 
 import budgetlm
 from budgetlm.clock import Budget
-from budgetlm.plotting import svg
+from budgetlm.io.plots import svg
 from budgetlm.studies import charts
 from budgetlm.studies.rows import LOSS
 from made_up_study import write_study

@@ -2,13 +2,13 @@ import pytest
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.cards import named_card
 from budgetlm.clock import Budget
 from budgetlm.model.counting import count_params
-from budgetlm.recipe_files import shipped_recipes
-from budgetlm.sizing import size
+from budgetlm.recipe.files import shipped_recipes
+from budgetlm.recipe.sizing import size
+from budgetlm.runtime.devices import named_card
 from budgetlm.studies.definition import find_study, read_study, shipped_studies
-from budgetlm.studies.members import members_of
+from budgetlm.studies.recipes import members_of
 
 CARD = named_card("a100")
 BUDGET = "budgets = [{ minutes = 1 }]\n"

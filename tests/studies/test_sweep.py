@@ -13,9 +13,9 @@ import torch
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.hardware import Hardware, choose_hardware
-from budgetlm.studies import executors, queueing, worker
-from budgetlm.studies.layout import read_layout
+from budgetlm.runtime.hardware import Hardware, choose_hardware
+from budgetlm.studies import executors, scheduler, worker
+from budgetlm.studies.sweep_plan import read_layout
 from evaluation import toy
 from tiny import STEP_TOKENS, TINY
 from tiny_training import weights
@@ -46,7 +46,7 @@ def started(monkeypatch):
     for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         monkeypatch.setenv(name, "")  # so that what the worker sets is undone
     monkeypatch.setattr(executors.Local, "start", start)
-    monkeypatch.setattr(queueing, "POLL_S", 0)
+    monkeypatch.setattr(scheduler, "POLL_S", 0)
     return jobs
 
 
@@ -138,7 +138,7 @@ def test_a_diverged_run_is_recorded_and_a_failed_one_tried_again(
 def test_every_run_starts_with_an_empty_compile_cache(study, started, tmp_path, monkeypatch):
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-    from budgetlm.model.compiling import cache_state
+    from budgetlm.model.compile import cache_state
 
     states, train = [], worker.train
 
@@ -227,10 +227,10 @@ def test_each_gpu_gets_one_run_at_a_time(study, started, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda at: names[getattr(at, "index", at)])
     monkeypatch.setattr(executors, "_Child", child)
-    monkeypatch.setattr(queueing, "POLL_S", 0)
+    monkeypatch.setattr(scheduler, "POLL_S", 0)
     hardware = Hardware(torch.device("cuda", 0), "bf16")
     seconds = {("default", layout.budgets[0]): 1}
-    queueing.work_through(tmp_path, layout, executors.Local(hardware, True), seconds)
+    scheduler.work_through(tmp_path, layout, executors.Local(hardware, True), seconds)
     assert len(most) == 5 and {tuple(each) for each in most} == {("2",), ("2", "5")}
     names[1] = "T4"
     with pytest.raises(UserError, match="unlike"):

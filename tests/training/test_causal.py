@@ -5,10 +5,10 @@ import torch.nn.functional as F
 import budgetlm
 from budgetlm import UserError
 from budgetlm.data.corpus import open_corpus
-from budgetlm.evaluation.batching import Batch
+from budgetlm.evaluation.finetune.batches import Batch
 from budgetlm.evaluation.models.native import NativeBackbone
 from budgetlm.model.head.losses import IGNORED
-from budgetlm.validation import held_out
+from budgetlm.objective.validation import held_out
 from tiny import STEP_TOKENS
 from tiny_models import tiny_model, tiny_recipe
 from tiny_training import train

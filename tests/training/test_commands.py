@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import budgetlm
-from budgetlm.inference import _ids_after
+from budgetlm.runs.inference import _ids_after
 from evaluation import toy
 from tiny import TINY, set_flags, write_text_files
 from tiny_training import interrupted

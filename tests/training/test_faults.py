@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import budgetlm
 from budgetlm import UserError
 from budgetlm.model.encoder import LanguageModel
-from budgetlm.training import guard
+from budgetlm.training import spike_guard
 from budgetlm.training.batches import micro_batches, share_of
 from tiny import STEP_TOKENS
 from tiny_training import before_step, train, weights
@@ -51,7 +51,7 @@ def test_ruined_weights_are_rolled_back(tiny_corpus, tmp_path, monkeypatch):
         if module.clock.steps == 25:
             module.model.encoder.final.weight.data.fill_(math.nan)
 
-    monkeypatch.setattr(guard, "SNAPSHOT_EVERY_STEPS", 10)
+    monkeypatch.setattr(spike_guard, "SNAPSHOT_EVERY_STEPS", 10)
     before_step(monkeypatch, ruin)
     result = train(tiny_corpus, tmp_path, {"schedule.decay": 0.0}, tokens=60 * STEP_TOKENS)
     assert (result.status, result.skipped_steps, result.rollbacks) == ("finished", 10, 1)

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.training import compilation, memory, session
+from budgetlm.training import compile_policy, memory, session
 from budgetlm.training.batches import Stream
 from budgetlm.training.module import Pretraining
 from tiny import LOW_RATE, STEP_TOKENS, FakeTime, write_text_files
@@ -96,7 +96,7 @@ def test_every_row_is_seen_once_before_any_is_seen_twice(tiny_corpus, tmp_path, 
 
 
 def test_a_compiled_run_matches_an_eager_one(tiny_corpus, tmp_path):
-    if tool := compilation.missing_tool(torch.device("cpu")):
+    if tool := compile_policy.missing_tool(torch.device("cpu")):
         pytest.skip(f"needs {tool}")
     from torch._dynamo.utils import counters
 
@@ -115,7 +115,7 @@ def test_a_compiled_run_matches_an_eager_one(tiny_corpus, tmp_path):
 def test_compilation_that_uses_up_the_budget_is_an_error(tiny_corpus, tmp_path, monkeypatch):
     now = FakeTime()
     monkeypatch.setattr(session.Session, "now", now)
-    monkeypatch.setattr(compilation, "missing_tool", lambda device: None)
+    monkeypatch.setattr(compile_policy, "missing_tool", lambda device: None)
     monkeypatch.setattr(Pretraining, "_compile", lambda self: setattr(now, "value", 170.0))
     for seconds, words in [(5, "takes about"), (150, "took 170 s")]:
         with pytest.raises(UserError, match=f"Compilation {words}.*--no-compile"):

@@ -14,12 +14,12 @@ from budgetlm.benchmarking import setting
 from budgetlm.benchmarking.contenders import Contender, Failed, contender
 from budgetlm.benchmarking.entries import AGAINST, ENDLESS_STEPS, Entry, Loop
 from budgetlm.errors import UserError, require_extra, suggest
-from budgetlm.hardware import Hardware, Precision, choose_hardware
-from budgetlm.model.compiling import cache_state, missing_tool
+from budgetlm.io.logs import logs_from
+from budgetlm.model.compile import cache_state, missing_tool
 from budgetlm.model.counting import Params, count_params
-from budgetlm.quiet import logs_from
 from budgetlm.recipe import Recipe
-from budgetlm.recipe_files import Overrides
+from budgetlm.recipe.files import Overrides
+from budgetlm.runtime.hardware import Hardware, Precision, choose_hardware
 from budgetlm.spec import Spec
 from budgetlm.training import calibration
 from budgetlm.training.batches import Stream

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
-from budgetlm.hardware import Precision
 from budgetlm.recipe import Recipe
+from budgetlm.runtime.hardware import Precision
 from budgetlm.spec import Spec
 
 Loop = Literal["budgetlm", "bare", "BertForMaskedLM", "ModernBertForMaskedLM"]

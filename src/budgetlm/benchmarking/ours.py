@@ -11,13 +11,13 @@ from lightning.pytorch.callbacks import LambdaCallback
 
 from budgetlm.benchmarking.entries import ENDLESS_STEPS, Entry
 from budgetlm.data.corpus import open_corpus
-from budgetlm.hardware import Hardware
-from budgetlm.model.compiling import compile_model
+from budgetlm.model.compile import compile_model
+from budgetlm.objective.validation import log_frequencies
 from budgetlm.optim.spelling import spelling_optimizers
+from budgetlm.runtime.hardware import Hardware
 from budgetlm.training.api import train
 from budgetlm.training.batches import Stream, micro_batches
 from budgetlm.training.session import Session
-from budgetlm.validation import log_frequencies
 
 
 def real_run(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[], None]) -> None:

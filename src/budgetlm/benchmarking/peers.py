@@ -12,8 +12,8 @@ import transformers
 from budgetlm.benchmarking.entries import ENDLESS_STEPS, Entry, Loop
 from budgetlm.data.corpus import open_corpus
 from budgetlm.data.tokenizer import CLS, MASK, PAD, SEP, SpecialIds, special_ids
-from budgetlm.hardware import Hardware
 from budgetlm.model.architecture import ModelSpec
+from budgetlm.runtime.hardware import Hardware
 
 
 def peer_model(name: Loop, spec: ModelSpec, special: SpecialIds) -> Any:

@@ -5,18 +5,18 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from budgetlm.cards import card_of
 from budgetlm.data.corpus import Corpus, open_corpus
-from budgetlm.data.preparing import prepare
+from budgetlm.data.prepare.api import prepare
 from budgetlm.data.tokenizer import SPECIALS
-from budgetlm.describing import USUAL_BUDGET
-from budgetlm.hardware import Hardware
 from budgetlm.model.counting import count_params
 from budgetlm.objective.masked import Masking
 from budgetlm.optim import AdamW
 from budgetlm.recipe import Recipe
-from budgetlm.recipe_files import Overrides, load_table, merge, override_table
-from budgetlm.sizing import size
+from budgetlm.recipe.description import USUAL_BUDGET
+from budgetlm.recipe.files import Overrides, load_table, merge, override_table
+from budgetlm.recipe.sizing import size
+from budgetlm.runtime.devices import card_of
+from budgetlm.runtime.hardware import Hardware
 from budgetlm.training.batches import Stream
 from budgetlm.training.memory import fit_micro_batch, require_room
 

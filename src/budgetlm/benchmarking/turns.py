@@ -11,7 +11,7 @@ from typing import TextIO
 import torch
 
 from budgetlm.benchmarking.entries import Start
-from budgetlm.hardware import Hardware
+from budgetlm.runtime.hardware import Hardware
 
 WARM_UP_STEPS = 2
 

@@ -8,7 +8,7 @@ import torch
 
 from budgetlm.benchmarking.entries import PEERS, Entry
 from budgetlm.benchmarking.turns import pacer
-from budgetlm.hardware import choose_hardware
+from budgetlm.runtime.hardware import choose_hardware
 
 
 def main(folder: Path) -> None:

@@ -21,7 +21,7 @@ from budgetlm.cli import (
     training,
 )
 from budgetlm.errors import UserError
-from budgetlm.terminal import messages_shown
+from budgetlm.io.terminal import messages_shown
 
 app = typer.Typer(
     help="Train the best BERT-style encoder that a fixed time on one device allows.",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from budgetlm.cli.common import Device, Json, Overrides, print_json
-from budgetlm.text import compact, in_full, plain
+from budgetlm.io.text import compact, in_full, plain
 
 if TYPE_CHECKING:
     from budgetlm.benchmarking.api import Bench, Peer, Ratio

@@ -54,9 +54,9 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Tokenise text once, into a folder that `train --data` takes."""
-    from budgetlm.data import preparing
+    from budgetlm.data.prepare import api
 
-    manifest = preparing.prepare(
+    manifest = api.prepare(
         sources,
         out,
         validation=validation,

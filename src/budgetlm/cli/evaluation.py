@@ -13,7 +13,7 @@ from budgetlm.cli.common import Device, Encoding, Json, Overrides, print_json
 from budgetlm.errors import UserError
 
 if TYPE_CHECKING:
-    from budgetlm.evaluation.saved import Prediction
+    from budgetlm.evaluation.predictor import Prediction
 
 TextColumns = Annotated[
     list[str] | None,
@@ -175,7 +175,7 @@ def predict(
         raise UserError(f"--out {out} must be a .csv or .jsonl file in a folder that exists.")
     if out and out.exists():
         raise UserError(f"{out} already exists. Give --out a new name.")
-    from budgetlm.evaluation.saved import Predictor
+    from budgetlm.evaluation.predictor import Predictor
 
     predictor = Predictor(model, device=device, trust_remote_code=trust_remote_code)
     names = predictor.task.text_columns
@@ -197,7 +197,7 @@ def predict(
 
 
 def _print_predictions(predictions: "list[Prediction]") -> None:
-    from budgetlm.text import plain
+    from budgetlm.io.text import plain
 
     for each in predictions:
         if each.probabilities:
@@ -208,8 +208,8 @@ def _print_predictions(predictions: "list[Prediction]") -> None:
 
 
 def _write_predictions(path: Path, names: list[str], predictions: "list[Prediction]") -> None:
-    from budgetlm.files import replacing, write_text
-    from budgetlm.text import spreadsheet
+    from budgetlm.io.files import replacing, write_text
+    from budgetlm.io.text import spreadsheet
 
     if path.suffix.lower() == ".jsonl":
         write_text(path, "".join(json.dumps(dataclasses.asdict(p)) + "\n" for p in predictions))

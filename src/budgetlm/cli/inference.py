@@ -17,7 +17,7 @@ def loss(
     as_json: Json = False,
 ) -> None:
     """Measure a run's masked-token loss on some text."""
-    from budgetlm import inference
+    from budgetlm.runs import inference
 
     measured = inference.loss(
         run, data, batch_size=batch_size, text_column=text_column, encoding=encoding, device=device
@@ -36,7 +36,7 @@ def fill(
     as_json: Json = False,
 ) -> None:
     """Fill in the masked words of a text."""
-    from budgetlm import inference
+    from budgetlm.runs import inference
 
     filled = inference.fill(run, text, top=top, device=device)
     if as_json:

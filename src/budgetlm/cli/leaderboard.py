@@ -10,7 +10,7 @@ import typer
 from budgetlm.cli.common import Json, print_json
 
 if TYPE_CHECKING:
-    from budgetlm.leaderboard.comparing import Finding
+    from budgetlm.leaderboard.comparison import Finding
 
 app = typer.Typer(
     help="Add runs to the leaderboard, verify it and build its tables.",
@@ -77,7 +77,7 @@ def verify(
 ) -> None:
     """Check results as data. Exits with 2 if any has a problem."""
     from budgetlm import leaderboard
-    from budgetlm.text import counted
+    from budgetlm.io.text import counted
 
     with _problems_as_json(as_json):
         verified = leaderboard.verify(files or (), board, base)
@@ -92,7 +92,7 @@ def verify(
 def build(board: Board = None, as_json: Json = False) -> None:
     """Verify the board, then write its README, page and CSV."""
     from budgetlm import leaderboard
-    from budgetlm.text import counted
+    from budgetlm.io.text import counted
 
     with _problems_as_json(as_json):
         built = leaderboard.build(board)
@@ -132,8 +132,8 @@ def compare(
 
 
 def _print_finding(found: "Finding", lead: str) -> None:
+    from budgetlm.io.text import counted
     from budgetlm.leaderboard.figures import with_margin
-    from budgetlm.text import counted
 
     title, digits = {
         "average": ("Downstream average (higher is better)", 2),

@@ -7,15 +7,14 @@ from typing import Annotated
 import typer
 
 from budgetlm.cli.common import Json, RunFolder, print_json
-from budgetlm.clock import duration
-from budgetlm.text import plain
+from budgetlm.io.text import duration, plain
 
 _EVENTS_SHOWN = 3
 
 
 def status(run: RunFolder, as_json: Json = False) -> None:
     """Say how far a run has come. It may be training in another terminal."""
-    from budgetlm.monitoring.status import status
+    from budgetlm.runs.status import status
 
     now = status(run)
     if as_json:
@@ -56,9 +55,9 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Plot a run's progress, or a sweep's findings, on one page."""
-    from budgetlm.monitoring.report import report
+    from budgetlm.reports import report
     from budgetlm.studies.findings import summarise
-    from budgetlm.studies.layout import is_study
+    from budgetlm.studies.sweep_plan import is_study
 
     page = report(folder, out)
     facts, written = {"page": str(page)}, str(page)
@@ -73,7 +72,7 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Name what on this machine would spoil a long run."""
-    from budgetlm.diagnosis import doctor
+    from budgetlm.planning.doctor import doctor
 
     found = doctor(hours)
     if as_json:

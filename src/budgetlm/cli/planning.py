@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from budgetlm.cli.common import Device, Hours, Json, Minutes, Overrides, Seconds, Tokens, print_json
-from budgetlm.clock import Budget, duration
-from budgetlm.text import compact, in_full, plain
+from budgetlm.clock import Budget
+from budgetlm.io.text import compact, duration, in_full, plain
 
 
 def plan(

@@ -21,9 +21,9 @@ def recipes(
     as_json: Json = False,
 ) -> None:
     """List the shipped recipes, or show one with every key that --set can change."""
-    from budgetlm.describing import describe
-    from budgetlm.model.member import every_key
-    from budgetlm.recipe_files import dotted, load_table, shipped_recipes, toml_value
+    from budgetlm.model.component import every_key
+    from budgetlm.recipe.description import describe
+    from budgetlm.recipe.files import dotted, load_table, shipped_recipes, toml_value
 
     if name is None:
         if overrides:

@@ -9,8 +9,8 @@ import typer
 
 from budgetlm.cli.common import Device, Hours, Json, Minutes, Overrides, Seconds, Tokens, print_json
 from budgetlm.errors import UserError
-from budgetlm.terminal import outlive_the_terminal
-from budgetlm.text import plain
+from budgetlm.io.terminal import outlive_the_terminal
+from budgetlm.io.text import plain
 
 if TYPE_CHECKING:
     from budgetlm.studies.findings import Findings
@@ -32,10 +32,10 @@ def match(
     numbers = depths.replace(",", " ").split()
     if not all(re.fullmatch("[0-9]{1,9}", number) for number in numbers):
         raise UserError(f"--depths takes whole numbers, such as 2,4,8, not {plain(depths)}.")
-    from budgetlm.studies import matching
+    from budgetlm.studies import families
     from budgetlm.studies.shapes import KEYS
 
-    family = matching.match(
+    family = families.match(
         recipe,
         depths=list(map(int, numbers)),
         trade=trade,
@@ -95,7 +95,7 @@ def sweep(
 ) -> None:
     """Train and evaluate every run of a study, interleaved."""
     outlive_the_terminal()
-    from budgetlm.studies import definition, sweeping
+    from budgetlm.studies import api, definition
 
     if study is None:
         names = definition.shipped_studies()
@@ -103,7 +103,7 @@ def sweep(
         print_json({"studies": names}) if as_json else _print_table(about, words=2)
         return
     folder = out or Path("sweeps") / "-".join(Path(study).with_suffix("").parts[-2:]).strip("./-")
-    found = sweeping.sweep(
+    found = api.sweep(
         study,
         folder,
         data=data,

@@ -22,13 +22,14 @@ from budgetlm.cli.common import (
     Tokens,
     print_json,
 )
-from budgetlm.cli.sequel import Eval, EvalData, EvalProtocol, EvalSuite, Sequel
-from budgetlm.clock import Budget, duration
+from budgetlm.cli.eval_after_train import Eval, EvalData, EvalProtocol, EvalSuite, Sequel
+from budgetlm.clock import Budget
 from budgetlm.errors import UserError
-from budgetlm.terminal import outlive_the_terminal
+from budgetlm.io.terminal import outlive_the_terminal
+from budgetlm.io.text import duration
 
 if TYPE_CHECKING:
-    from budgetlm.results import Result
+    from budgetlm.runs.schema import Result
 
 Devices = Annotated[int | None, typer.Option(help="Train on this many GPUs or CPU processes.")]
 JobSeconds = Annotated[
@@ -86,8 +87,8 @@ def train(
     job_left = _job_timer(job_seconds, job_hours)
     Budget.of(hours, minutes, seconds, tokens)  # before the slow imports
     outlive_the_terminal()
+    from budgetlm.runs.folder import new_folder_name
     from budgetlm.training import api
-    from budgetlm.training.folder import new_folder_name
 
     folder = out or new_folder_name()
     sequel = Sequel.checked(
@@ -170,8 +171,8 @@ def _job_timer(seconds: float | None, hours: float | None) -> Callable[[], float
 def _report(
     work: Callable[[], "Result"], folder: Path, sequel: Sequel | None, as_json: bool
 ) -> None:
+    from budgetlm.training.distributed.process_group import Team
     from budgetlm.training.session import Interrupted
-    from budgetlm.training.team import Team
 
     try:
         result = work()

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from budgetlm.data.corpus import Corpus, open_corpus
 from budgetlm.data.manifest import is_prepared
-from budgetlm.data.preparing import fulfil
-from budgetlm.data.request import make_request
-from budgetlm.data.sources import EMBEDDED, WEB_CORPUS, Sources, as_list
-from budgetlm.data.stages import Stages
-from budgetlm.data.textfiles import codec_name
+from budgetlm.data.prepare.api import fulfil
+from budgetlm.data.prepare.request import make_request
+from budgetlm.data.prepare.stages import Stages
+from budgetlm.data.readers.sources import EMBEDDED, WEB_CORPUS, Sources, as_list
+from budgetlm.data.readers.textfiles import codec_name
 from budgetlm.data.tokenizer import TRAINABLE, named_tokenizer
 from budgetlm.errors import UserError
-from budgetlm.files import cache_folder
+from budgetlm.io.files import cache_folder
 
 log = logging.getLogger(__name__)
 

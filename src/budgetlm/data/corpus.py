@@ -7,13 +7,13 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from budgetlm.data.manifest import COUNTS, MANIFEST, ORDER, Manifest, Shard
-from budgetlm.data.order import shuffled
 from budgetlm.data.shards import Tokens, damaged, file_hash
+from budgetlm.data.shuffle import shuffled
 from budgetlm.data.sorting import ROW_DTYPE, banded
 from budgetlm.data.tokenizer import FILE_NAME, load_tokenizer
 from budgetlm.data.workspace import UNFINISHED
 from budgetlm.errors import UserError
-from budgetlm.files import read_stored
+from budgetlm.io.files import read_stored
 
 __all__ = ["Corpus", "Tokens", "open_corpus"]
 

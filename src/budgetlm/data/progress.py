@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from budgetlm.data.manifest import HeldOut
-from budgetlm.data.parts import Part
+from budgetlm.data.readers.chunks import Part
 from budgetlm.spec import Stored
 
 log = logging.getLogger(__name__)

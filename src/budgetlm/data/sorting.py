@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from budgetlm.data.order import shuffled
 from budgetlm.data.shards import Tokens
-from budgetlm.files import replacing
+from budgetlm.data.shuffle import shuffled
+from budgetlm.io.files import replacing
 
 ROW_DTYPE = "<i8"
 BANDS = 100

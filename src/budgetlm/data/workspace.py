@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from budgetlm.data.manifest import COUNTS, MANIFEST, ORDER, Manifest, is_prepared
 from budgetlm.data.tokenizer import FILE_NAME
 from budgetlm.errors import UserError
-from budgetlm.files import read_stored, write_text
+from budgetlm.io.files import read_stored, write_text
 
 log = logging.getLogger(__name__)
 

@@ -8,28 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from budgetlm import __version__
-from budgetlm.data.tables import is_table
+from budgetlm.data.readers.tables import is_table
 from budgetlm.errors import UserError, first_line
 from budgetlm.evaluation import results
-from budgetlm.evaluation.archive import check_target, load_tests, write_archive
-from budgetlm.evaluation.jobs.base import Job
-from budgetlm.evaluation.jobs.finetune import FineTuningJob
-from budgetlm.evaluation.jobs.probe import ProbeJob
-from budgetlm.evaluation.jobs.zero_shot import ZeroShotJob
-from budgetlm.evaluation.loading import TaskData, load_task
 from budgetlm.evaluation.models.base import Candidate
-from budgetlm.evaluation.models.opening import open_model
-from budgetlm.evaluation.own import OwnTask, load_own
+from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.progress import Progress
 from budgetlm.evaluation.protocols import find_protocol
 from budgetlm.evaluation.results import EVALUATIONS, Evaluation, Settings, TaskResult
-from budgetlm.evaluation.scoring import task_results
-from budgetlm.evaluation.sources import Unreachable
-from budgetlm.evaluation.tasks import Suite, Task, find_suite
-from budgetlm.files import content_hash, write_stored
-from budgetlm.hardware import Hardware, choose_hardware
-from budgetlm.recipe_files import Overrides
+from budgetlm.evaluation.runners.base import Job
+from budgetlm.evaluation.runners.finetune import FineTuningJob
+from budgetlm.evaluation.runners.probe import ProbeJob
+from budgetlm.evaluation.runners.zero_shot import ZeroShotJob
+from budgetlm.evaluation.scores import task_results
+from budgetlm.evaluation.tasks.custom import OwnTask, load_own
+from budgetlm.evaluation.tasks.data import TaskData, load_task
+from budgetlm.evaluation.tasks.glue_archive import check_target, load_tests, write_archive
+from budgetlm.evaluation.tasks.sources import Unreachable
+from budgetlm.evaluation.tasks.suites import Suite, Task, find_suite
+from budgetlm.io.files import content_hash, write_stored
+from budgetlm.recipe.files import Overrides
 from budgetlm.runs import is_run
+from budgetlm.runtime.hardware import Hardware, choose_hardware
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from budgetlm.evaluation.examples import Example
-from budgetlm.evaluation.tasks import Task
+from budgetlm.evaluation.tasks.examples import Example
+from budgetlm.evaluation.tasks.suites import Task
 
 _COSINE_WEIGHT = 3
 """Beside thousands of sparse features, the penalty would otherwise shrink the cosine too much."""

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from budgetlm.files import content_hash, read_stored
+from budgetlm.io.files import content_hash, read_stored
 from budgetlm.spec import Count, NonNegative, Positive, Probability, Share, Spec, Stored, unstored
 
 EVALUATIONS = "evaluations"

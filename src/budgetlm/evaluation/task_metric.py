@@ -6,7 +6,7 @@ import evaluate
 from datasets import Features, List, Value
 
 from budgetlm.evaluation import metrics
-from budgetlm.evaluation.tasks import find_suite
+from budgetlm.evaluation.tasks.suites import find_suite
 
 _TYPES = {
     "classes": (Value("int64"), Value("int64")),

@@ -8,11 +8,11 @@ from budgetlm import runs
 from budgetlm.data.tokenizer import special_ids
 from budgetlm.errors import UserError, require_extra
 from budgetlm.exporting import custom, hub, onnx_graph
-from budgetlm.exporting.card import model_card
 from budgetlm.exporting.checks import check_folder
+from budgetlm.exporting.model_card import model_card
 from budgetlm.exporting.stock import stock_equal
 from budgetlm.exporting.tokenizer import write_tokenizer
-from budgetlm.quiet import quiet_transformers
+from budgetlm.io.logs import quiet_transformers
 from budgetlm.spec import Spec
 
 

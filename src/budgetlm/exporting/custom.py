@@ -10,9 +10,9 @@ from torch import Tensor
 from budgetlm.data.tokenizer import SpecialIds
 from budgetlm.exporting.bundle import model_source
 from budgetlm.exporting.remote.configuration_budgetlm import BudgetLMConfig
-from budgetlm.files import content_hash
+from budgetlm.io.files import content_hash
 from budgetlm.model.architecture import ModelSpec
-from budgetlm.model.member import every_key
+from budgetlm.model.component import every_key
 
 _TASK_HEADS = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
 

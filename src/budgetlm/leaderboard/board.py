@@ -8,12 +8,12 @@ from pathlib import Path
 from pydantic import Field, ValidationError
 
 from budgetlm.errors import UserError
-from budgetlm.files import content_hash
+from budgetlm.io.files import content_hash
+from budgetlm.io.text import plain
 from budgetlm.leaderboard.checks import examine
 from budgetlm.leaderboard.rows import Table, standings
 from budgetlm.leaderboard.submission import Submission, first_cause, parse, read_bytes
 from budgetlm.spec import Stored
-from budgetlm.text import plain
 
 DEFAULT_BOARD = Path("leaderboard")
 RESULTS = "results"

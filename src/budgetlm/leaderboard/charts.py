@@ -8,11 +8,11 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from budgetlm.io.plots import COLOURS, svg, time_unit
+from budgetlm.io.text import compact
 from budgetlm.leaderboard.rows import Row, Table
 from budgetlm.leaderboard.submission import Point
-from budgetlm.plotting import COLOURS, svg, time_unit
-from budgetlm.results import Result
-from budgetlm.text import compact
+from budgetlm.runs.schema import Result
 
 MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
 

@@ -14,7 +14,7 @@ from budgetlm.leaderboard.submission import Submission, checksum, leaves, parse
 from budgetlm.model.counting import count_params
 from budgetlm.model.plugins import origins_of
 from budgetlm.recipe import Recipe, recipe_hash
-from budgetlm.results import Result
+from budgetlm.runs.schema import Result
 
 MAX_NAME = 100
 CALIBRATION_SLACK = 4

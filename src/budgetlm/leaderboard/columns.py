@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from budgetlm.clock import duration
+from budgetlm.io.text import compact, duration
 from budgetlm.leaderboard import figures
 from budgetlm.leaderboard.rows import Row, Table
-from budgetlm.text import compact
 
 
 @dataclass(frozen=True)

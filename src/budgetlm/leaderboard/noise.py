@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from budgetlm.results import Result
+from budgetlm.runs.schema import Result
 
 SLOW, FAST = 0.8, 1.25
 """A guess at "much": a fifth of the budget, which is more than most recipe changes are worth."""

@@ -8,7 +8,7 @@ from typing import Literal
 
 from budgetlm.clock import budget_flag, budget_words
 from budgetlm.evaluation.protocols import find_protocol
-from budgetlm.evaluation.tasks import SUITES, Task
+from budgetlm.evaluation.tasks.suites import SUITES, Task
 from budgetlm.leaderboard.tracks import Scoring, Track
 from budgetlm.spec import Positive, Spec
 

@@ -2,7 +2,7 @@
 
 import re
 
-from budgetlm.results import Result
+from budgetlm.runs.schema import Result
 
 # Dense 16-bit tensor TFLOP/s from NVIDIA's data sheets, for each family's fastest member.
 GPU_TFLOPS = {

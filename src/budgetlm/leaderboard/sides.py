@@ -5,11 +5,11 @@ from pathlib import Path
 
 from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation.results import read_evaluations
+from budgetlm.io.text import plain
 from budgetlm.leaderboard.board import Verified, board_folder, check_files, verify
 from budgetlm.leaderboard.rows import Row
 from budgetlm.leaderboard.submission import Submission, from_run
 from budgetlm.runs import is_run, load_run
-from budgetlm.text import plain
 
 Versions = list[Submission]
 """One run with each of its evaluations, newest first, and last with none."""

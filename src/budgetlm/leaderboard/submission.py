@@ -9,10 +9,10 @@ from pydantic import Field, ValidationError
 
 from budgetlm.errors import UserError
 from budgetlm.evaluation.results import Evaluation
-from budgetlm.files import content_hash, read_stored
+from budgetlm.io.files import content_hash, read_stored
 from budgetlm.recipe import Recipe
-from budgetlm.results import Environment, Metric, Result
 from budgetlm.runs import RECIPE, Run
+from budgetlm.runs.schema import Environment, Metric, Result
 from budgetlm.spec import Spec, Stored
 
 MAX_FILE_BYTES = 256 * 1024

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from budgetlm.clock import budget_words
 from budgetlm.evaluation.results import Evaluation
-from budgetlm.files import content_hash
+from budgetlm.io.files import content_hash
+from budgetlm.io.text import counted, plain
 from budgetlm.leaderboard.submission import Submission
-from budgetlm.text import counted, plain
 
 
 class ScoredTask(NamedTuple):

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Self, TypeGuard
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from budgetlm.model.assembly import Layer, assemble, covers, layer_at
+from budgetlm.model.component import Member
 from budgetlm.model.detection import Generator
 from budgetlm.model.embedding import EmbeddingSpec, Lookup
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.model.ffn import Dense, FFNSpec
 from budgetlm.model.head import HeadSpec, Tied
-from budgetlm.model.member import Member
 from budgetlm.model.mixer import Attention, MixerSpec
 from budgetlm.model.position import Learned, PositionSpec
 from budgetlm.model.residual import Pre, ResidualSpec

@@ -8,7 +8,7 @@ from budgetlm.model.architecture import ModelSpec
 from budgetlm.model.assembly import scaled
 from budgetlm.model.detection import DetectingModel
 from budgetlm.model.encoder import LanguageModel
-from budgetlm.model.work import idle, multiplies, size
+from budgetlm.model.flops import idle, multiplies, size
 from budgetlm.spec import Spec
 
 

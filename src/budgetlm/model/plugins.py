@@ -8,7 +8,7 @@ from pydantic import Field, GetCoreSchemaHandler, TypeAdapter, ValidationError
 from pydantic_core import core_schema
 
 from budgetlm.errors import first_line
-from budgetlm.model.member import Member
+from budgetlm.model.component import Member
 
 
 class Origin(NamedTuple):

@@ -6,24 +6,31 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from budgetlm.cards import Card, card_of, named_card
 from budgetlm.clock import Budget, budget_flag
 from budgetlm.data.cache import corpus_for
 from budgetlm.data.disk import size_text
-from budgetlm.data.sources import Sources, as_list
+from budgetlm.data.readers.sources import Sources, as_list
 from budgetlm.errors import UserError
-from budgetlm.hardware import Hardware, choose_hardware
+from budgetlm.io.text import compact, in_full
 from budgetlm.model.counting import Params, count_params
 from budgetlm.planning import probes
 from budgetlm.planning.needs import Needs, corpus_needs
 from budgetlm.recipe import Recipe
-from budgetlm.recipe_files import Overrides, load_table, override_flags
-from budgetlm.sizing import SHAPES, STATE_BYTES_PER_PARAM, Sized, has_room, size, size_roughly
+from budgetlm.recipe.files import Overrides, load_table, override_flags
+from budgetlm.recipe.sizing import (
+    SHAPES,
+    STATE_BYTES_PER_PARAM,
+    Sized,
+    has_room,
+    size,
+    size_roughly,
+)
+from budgetlm.runs.folder import checkpoint_bytes
+from budgetlm.runtime.devices import Card, card_of, named_card
+from budgetlm.runtime.hardware import Hardware, choose_hardware
 from budgetlm.spec import Spec
 from budgetlm.studies.findings import summarise
-from budgetlm.text import compact, in_full
-from budgetlm.training.compilation import EXPECTED_S, REPAID_AFTER_S
-from budgetlm.training.folder import checkpoint_bytes
+from budgetlm.training.compile_policy import EXPECTED_S, REPAID_AFTER_S
 
 
 class Plan(Spec):

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from budgetlm.data import cache
 from budgetlm.data.disk import token_bytes
-from budgetlm.data.hub import STORED_SHARE
-from budgetlm.data.preparing import usual_vocab_size
+from budgetlm.data.prepare.api import usual_vocab_size
+from budgetlm.data.readers.hub import STORED_SHARE
 
 
 class Needs(NamedTuple):

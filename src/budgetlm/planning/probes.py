@@ -9,12 +9,12 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from budgetlm.cards import Card
-from budgetlm.hardware import Hardware
 from budgetlm.model.counting import count_params
 from budgetlm.objective.examples import Examples, Vocabulary
 from budgetlm.recipe import Recipe
-from budgetlm.sizing import STATE_BYTES_PER_PARAM
+from budgetlm.recipe.sizing import STATE_BYTES_PER_PARAM
+from budgetlm.runtime.devices import Card
+from budgetlm.runtime.hardware import Hardware
 from budgetlm.training import calibration, memory
 from budgetlm.training.batches import Batches
 

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from budgetlm.plotting import COLOURS
+from budgetlm.io.plots import COLOURS
+from budgetlm.io.text import compact, plain
 from budgetlm.studies.findings import COSTS, Findings, by_budget, cost_points
 from budgetlm.studies.rows import LOSS, Row
-from budgetlm.text import compact, plain
 
 MARKERS = "osD^v"
 CROWD = 16

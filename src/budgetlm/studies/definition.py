@@ -11,12 +11,12 @@ from pydantic_core import ErrorDetails
 from budgetlm.clock import Budget
 from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation.protocols import find_protocol
-from budgetlm.evaluation.tasks import find_suite
-from budgetlm.hardware import Precision
+from budgetlm.evaluation.tasks.suites import find_suite
 from budgetlm.model.architecture import MOST_DEPTH, Size
-from budgetlm.recipe_files import STUDIES, read_table
+from budgetlm.recipe.files import STUDIES, read_table
+from budgetlm.runtime.hardware import Precision
 from budgetlm.spec import Count, Positive, Spec, Stored
-from budgetlm.studies.matching import MOST_MEMBERS
+from budgetlm.studies.families import MOST_MEMBERS
 from budgetlm.studies.shapes import Trade
 from budgetlm.training.api import MOST_SEED
 

@@ -14,8 +14,8 @@ from typing import Any, Protocol
 import torch
 
 from budgetlm.errors import UserError, first_line, suggest
-from budgetlm.hardware import Hardware
-from budgetlm.studies.layout import Job, Phase
+from budgetlm.runtime.hardware import Hardware
+from budgetlm.studies.sweep_plan import Job, Phase
 from budgetlm.studies.worker import work
 
 CLUSTERS = {"slurm": 16, "local": 1}

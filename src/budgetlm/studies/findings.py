@@ -7,11 +7,11 @@ from statistics import geometric_mean, median
 
 from budgetlm.analysis.scaling import JointLaw, SizeLaw, fit_joint_law, fit_size_law
 from budgetlm.analysis.trends import Correlation, Line, fit_line, spearman
+from budgetlm.io.text import counted
 from budgetlm.spec import Spec
-from budgetlm.studies.layout import Job, Layout, Outcome, read_layout, read_outcome
 from budgetlm.studies.rankings import Ranking, Swap, rank, swaps
 from budgetlm.studies.rows import LOSS, Row, measures_of, rows_of
-from budgetlm.text import counted
+from budgetlm.studies.sweep_plan import Job, Layout, Outcome, read_layout, read_outcome
 
 COSTS = ("ms_per_1000_tokens", "latency_ms", "peak_memory_bytes")
 NOISY = 1.25

@@ -7,14 +7,14 @@ from pathlib import Path
 from budgetlm.analysis import Estimate
 from budgetlm.analysis.intervals import interval_cells
 from budgetlm.errors import UserError
-from budgetlm.files import write_text
-from budgetlm.plotting import svg
-from budgetlm.rendering import render
+from budgetlm.io.files import write_text
+from budgetlm.io.plots import svg
+from budgetlm.io.templates import render
+from budgetlm.io.text import csv_text
 from budgetlm.studies import charts
 from budgetlm.studies.findings import COSTS, Findings, cost_points, summarise
 from budgetlm.studies.rows import LOSS
 from budgetlm.studies.shapes import KEYS
-from budgetlm.text import csv_text
 
 _FACTS = (
     "recipe",

@@ -8,7 +8,7 @@ from budgetlm.analysis import Estimate, estimate
 from budgetlm.clock import Budget
 from budgetlm.model.counting import Params
 from budgetlm.spec import Spec
-from budgetlm.studies.layout import Job, Outcome, words
+from budgetlm.studies.sweep_plan import Job, Outcome, words
 
 LOSS = "val_loss"
 

@@ -16,9 +16,9 @@ import torch
 from budgetlm import runs
 from budgetlm.errors import UserError
 from budgetlm.evaluation.api import evaluate
-from budgetlm.studies.layout import Job, Layout, read_layout, read_outcome, update_outcome
+from budgetlm.io.terminal import messages_shown
 from budgetlm.studies.shapes import shape_of
-from budgetlm.terminal import messages_shown
+from budgetlm.studies.sweep_plan import Job, Layout, read_layout, read_outcome, update_outcome
 from budgetlm.training.api import resume, train
 
 SAMPLE_S = 0.25

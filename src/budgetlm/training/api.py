@@ -15,30 +15,30 @@ import numpy as np
 
 from budgetlm import runs
 from budgetlm.callbacks.checkpoints import newest_checkpoint
-from budgetlm.cards import card_of
 from budgetlm.clock import Budget
 from budgetlm.data.cache import corpus_for
 from budgetlm.data.corpus import Corpus
-from budgetlm.data.sources import Sources
+from budgetlm.data.readers.sources import Sources
 from budgetlm.errors import UserError
-from budgetlm.hardware import choose_hardware
+from budgetlm.io.terminal import forgiving, messages_shown
 from budgetlm.model.counting import count_params
 from budgetlm.recipe import Recipe
-from budgetlm.recipe_files import Overrides, load_table, override_table
-from budgetlm.results import Order, Result
-from budgetlm.sizing import size, size_roughly
-from budgetlm.terminal import forgiving, messages_shown
-from budgetlm.training import continuing
-from budgetlm.training import folder as run_folder
-from budgetlm.training.compilation import can_compile_again, should_compile
-from budgetlm.training.corpora import data_order, find_corpus
-from budgetlm.training.launch import launch
-from budgetlm.training.ledger import saved_clock
+from budgetlm.recipe.files import Overrides, load_table, override_table
+from budgetlm.recipe.sizing import size, size_roughly
+from budgetlm.runs import folder as run_folder
+from budgetlm.runs.schema import Order, Result
+from budgetlm.runtime.devices import card_of
+from budgetlm.runtime.hardware import choose_hardware
+from budgetlm.training import continuation
+from budgetlm.training.compile_policy import can_compile_again, should_compile
+from budgetlm.training.data_source import data_order, find_corpus
+from budgetlm.training.distributed.launch import launch
+from budgetlm.training.distributed.process_group import Team
 from budgetlm.training.loggers import check_loggers
 from budgetlm.training.memory import require_room
 from budgetlm.training.plan_text import plan_text
 from budgetlm.training.session import FEWEST_STEPS, Part
-from budgetlm.training.team import Team
+from budgetlm.training.uncharged_time import saved_clock
 
 log = logging.getLogger(__name__)
 
@@ -86,16 +86,16 @@ def train(
     hardware = team.own(choose_hardware(device, precision))
     logger_names = list(dict.fromkeys([loggers] if isinstance(loggers, str) else loggers))
     check_loggers(logger_names)
-    earlier = None if init is None else continuing.open_earlier(init, vocab_size, tokenizer)
+    earlier = None if init is None else continuation.open_earlier(init, vocab_size, tokenizer)
     if earlier:
-        table = continuing.continued_table(earlier, recipe, overrides)
+        table = continuation.continued_table(earlier, recipe, overrides)
     else:
         table = load_table("default" if recipe is None else recipe, overrides)
     card = card_of(hardware)
     rough = size_roughly(table, budget, card, team.size, vocab_size)
     check_tokens(budget, rough.recipe)
     if earlier:
-        continuing.check_fits(earlier, rough.recipe)
+        continuation.check_fits(earlier, rough.recipe)
     require_room(count_params(rough.recipe.model), hardware)
     compiled = should_compile(compile, budget, rough.seconds, hardware)
     folder = run_folder.new_folder_name() if out is None else Path(out).expanduser()
@@ -108,7 +108,7 @@ def train(
         "tokens_wanted": rough.tokens,
     }
     if earlier and not team.rank:
-        data, data_options = continuing.continued_data(earlier, data, data_options)
+        data, data_options = continuation.continued_data(earlier, data, data_options)
 
     def set_up(stack: ExitStack) -> Part:
         stack.enter_context(run_folder.claimed(folder))
@@ -137,7 +137,7 @@ def train(
             checkpoint_s=checkpoint_seconds,
             loggers=logger_names,
             continued_from=earlier.order.run_id if earlier else None,
-            first_row=continuing.first_row(earlier, corpus, sized.recipe) if earlier else 0,
+            first_row=continuation.first_row(earlier, corpus, sized.recipe) if earlier else 0,
         )
         run_folder.write_start(folder, order, sized.recipe, corpus, earlier)
         if not quiet:

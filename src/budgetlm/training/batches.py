@@ -11,8 +11,8 @@ from budgetlm.data.corpus import Corpus
 from budgetlm.model.head.losses import IGNORED, Sample
 from budgetlm.objective.examples import Examples, Inputs, Vocabulary
 from budgetlm.objective.sampling import draw_sample
+from budgetlm.objective.validation import log_frequencies, vocabulary_of
 from budgetlm.recipe import Recipe
-from budgetlm.validation import log_frequencies, vocabulary_of
 
 # Finding rows costs about the same for one as for thousands.
 ORDER_BLOCK = 4096

@@ -6,9 +6,9 @@ from statistics import median
 
 import torch
 
-from budgetlm.hardware import Hardware
 from budgetlm.model.encoder import LanguageModel
-from budgetlm.results import Calibration
+from budgetlm.runs.schema import Calibration
+from budgetlm.runtime.hardware import Hardware
 from budgetlm.training.batches import Batches
 
 MATRIX_SIDE = {"cpu": 1024, "cuda": 4096}

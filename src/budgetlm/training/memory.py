@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from budgetlm.errors import UserError
-from budgetlm.hardware import Hardware
 from budgetlm.model.counting import Params
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.recipe import Recipe
-from budgetlm.sizing import STATE_BYTES_PER_PARAM
+from budgetlm.recipe.sizing import STATE_BYTES_PER_PARAM
+from budgetlm.runtime.hardware import Hardware
 from budgetlm.training.batches import Batches
 
 USABLE_SHARE = 0.85

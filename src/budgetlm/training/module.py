@@ -15,16 +15,16 @@ from torch.optim import Optimizer
 
 from budgetlm.callbacks.budget import BudgetCallback
 from budgetlm.clock import Clock
-from budgetlm.hardware import Hardware
-from budgetlm.model.compiling import compile_model
+from budgetlm.model.compile import compile_model
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.model.head.losses import Sample
 from budgetlm.optim.spelling import spelling_optimizers
+from budgetlm.runtime.hardware import Hardware
 from budgetlm.training.batches import Stream, micro_batches, share_of
-from budgetlm.training.compilation import explained_failure
-from budgetlm.training.guard import Guard
+from budgetlm.training.compile_policy import explained_failure
+from budgetlm.training.distributed.strategy import sum_over_ranks
 from budgetlm.training.memory import is_out_of_memory, too_large
-from budgetlm.training.strategy import sum_over_ranks
+from budgetlm.training.spike_guard import Guard
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ import torch
 
 from budgetlm.clock import Budget
 from budgetlm.data.corpus import Corpus
-from budgetlm.hardware import Hardware
+from budgetlm.io.text import compact, plain
 from budgetlm.model.counting import count_params
-from budgetlm.results import Order
-from budgetlm.sizing import Sized
-from budgetlm.text import compact, plain
+from budgetlm.recipe.sizing import Sized
+from budgetlm.runs.schema import Order
+from budgetlm.runtime.hardware import Hardware
 
 
 def plan_text(folder: Path, order: Order, sized: Sized, corpus: Corpus, hardware: Hardware) -> str:

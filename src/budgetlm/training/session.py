@@ -15,33 +15,34 @@ from lightning.pytorch.loggers import Logger
 from safetensors.torch import save
 
 from budgetlm import runs
-from budgetlm.awake import awake_s
 from budgetlm.callbacks.checkpoints import CheckpointCallback
 from budgetlm.callbacks.job_limit import JobLimitCallback
 from budgetlm.callbacks.metrics import MetricsCallback
 from budgetlm.callbacks.progress import ProgressCallback
 from budgetlm.callbacks.signals import SignalCallback
-from budgetlm.clock import Budget, Clock, duration
+from budgetlm.clock import Budget, Clock
 from budgetlm.data.corpus import open_corpus
 from budgetlm.errors import UserError
-from budgetlm.files import replacing, write_stored
-from budgetlm.hardware import choose_hardware
-from budgetlm.model.compiling import cache_state
+from budgetlm.io.files import replacing, write_stored
+from budgetlm.io.text import duration
+from budgetlm.model.compile import cache_state
 from budgetlm.model.counting import count_params
-from budgetlm.priors import set_priors
+from budgetlm.objective.priors import set_priors
+from budgetlm.objective.validation import held_out, log_frequencies, mean_loss, unigram_loss
 from budgetlm.recipe import recipe_hash
-from budgetlm.results import Result, Status
-from budgetlm.trainers import quiet_trainer
+from budgetlm.runs.schema import Result, Status
+from budgetlm.runtime.hardware import choose_hardware
+from budgetlm.runtime.suspend import awake_s
+from budgetlm.runtime.trainer import quiet_trainer
 from budgetlm.training.batches import Stream
 from budgetlm.training.calibration import calibrate, seconds_per_row
-from budgetlm.training.compilation import used_up
-from budgetlm.training.ledger import Ledger
+from budgetlm.training.compile_policy import used_up
+from budgetlm.training.distributed.process_group import Team
+from budgetlm.training.distributed.strategy import trainer_options
 from budgetlm.training.loggers import opened_loggers
 from budgetlm.training.memory import fit_micro_batch
 from budgetlm.training.module import Pretraining
-from budgetlm.training.strategy import trainer_options
-from budgetlm.training.team import Team
-from budgetlm.validation import held_out, log_frequencies, mean_loss, unigram_loss
+from budgetlm.training.uncharged_time import Ledger
 
 log = logging.getLogger(__name__)
 

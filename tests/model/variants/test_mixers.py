@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from budgetlm.model.compiling import missing_tool
+from budgetlm.model.compile import missing_tool
 from budgetlm.model.mixer.mamba import scanned
 from budgetlm.model.site import Context
 from tiny_models import first_block, plain_attention

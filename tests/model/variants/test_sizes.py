@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from budgetlm.describing import sized_recipe
 from budgetlm.model.counting import build_empty, count_params, training_flops_per_token
-from budgetlm.recipe_files import shipped_recipes
+from budgetlm.recipe.description import sized_recipe
+from budgetlm.recipe.files import shipped_recipes
 
 VARIANTS = [
     name for name in shipped_recipes() if name.startswith("variants/") and "cpu/" not in name

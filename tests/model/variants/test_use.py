@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import budgetlm
-from budgetlm.describing import sized_recipe
 from budgetlm.recipe import Recipe
+from budgetlm.recipe.description import sized_recipe
 from budgetlm.training import module
 from evaluation import toy
 from tiny import STEP_TOKENS, TINY
@@ -57,7 +57,7 @@ def test_neither_the_micro_batch_nor_its_filler_rows_change_the_balance_loss(
     tiny_corpus, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(module, "compile_model", lambda model: None)
-    monkeypatch.setattr("budgetlm.training.compilation.missing_tool", lambda device: None)
+    monkeypatch.setattr("budgetlm.training.compile_policy.missing_tool", lambda device: None)
     experts = {"model.layers": [], "model.ffn": {"kind": "experts", "experts": 4, "balance": 10.0}}
     for micro in (8, 3):
         overrides = TINY | experts | {"batch.micro": micro}

@@ -8,9 +8,9 @@ import numpy as np
 from tokenizers import Encoding, Tokenizer
 from torch import Tensor, nn
 
-from budgetlm.evaluation.batching import Batch, Item
-from budgetlm.evaluation.examples import Example
+from budgetlm.evaluation.finetune.batches import Batch, Item
 from budgetlm.evaluation.results import Settings
+from budgetlm.evaluation.tasks.examples import Example
 
 _TEXTS_AT_ONCE = 2048
 # The tokenizer reads a whole text before it truncates, so a book in one cell is cut first.

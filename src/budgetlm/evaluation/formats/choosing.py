@@ -5,12 +5,12 @@ from statistics import fmean, pstdev
 
 from tokenizers import Tokenizer
 
-from budgetlm.evaluation.examples import Example
 from budgetlm.evaluation.formats.base import Format
 from budgetlm.evaluation.formats.pooled import Choice, Classes, Number
 from budgetlm.evaluation.formats.spans import Spans
 from budgetlm.evaluation.formats.tagging import Tagging
-from budgetlm.evaluation.tasks import Task
+from budgetlm.evaluation.tasks.examples import Example
+from budgetlm.evaluation.tasks.suites import Task
 
 
 def format_for(

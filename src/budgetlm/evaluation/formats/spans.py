@@ -8,10 +8,10 @@ import numpy as np
 from tokenizers import Encoding
 from torch import Tensor, nn
 
-from budgetlm.evaluation.batching import Batch, Item
-from budgetlm.evaluation.examples import Example, Span
+from budgetlm.evaluation.finetune.batches import Batch, Item
 from budgetlm.evaluation.formats.base import NEVER, Format, as_row, linear
 from budgetlm.evaluation.results import Settings
+from budgetlm.evaluation.tasks.examples import Example, Span
 
 # The first three are the defaults of BERT's SQuAD script.
 _QUESTION_TOKENS = 64

@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from budgetlm.evaluation.batching import Batch, Item
-from budgetlm.evaluation.cogs import Tags
-from budgetlm.evaluation.examples import Example
+from budgetlm.evaluation.finetune.batches import Batch, Item
 from budgetlm.evaluation.formats.base import NEVER, Format, as_row, linear
 from budgetlm.evaluation.results import Settings
+from budgetlm.evaluation.tasks.cogs import Tags
+from budgetlm.evaluation.tasks.examples import Example
 
 
 class TaggingHead(nn.Module):

@@ -9,12 +9,12 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from budgetlm.evaluation.batching import Batch
+from budgetlm.evaluation.finetune.batches import Batch
 from budgetlm.evaluation.formats.base import Format
 from budgetlm.evaluation.formats.pooled import PooledHead
 from budgetlm.evaluation.models.scorers import SentenceScorer
 from budgetlm.evaluation.results import Settings, Subject
-from budgetlm.evaluation.tasks import Task
+from budgetlm.evaluation.tasks.suites import Task
 
 Outputs = tuple[Tensor, list[Tensor]]
 """What a module computes for a batch, and its auxiliary losses."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from budgetlm.errors import UserError, first_line
-from budgetlm.quiet import quiet_transformers
+from budgetlm.io.logs import quiet_transformers
 
 
 @contextmanager

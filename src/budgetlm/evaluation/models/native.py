@@ -7,10 +7,9 @@ from tokenizers import Tokenizer
 from torch import nn
 
 from budgetlm.data.cache import corpus_for
-from budgetlm.data.sources import EMBEDDED
+from budgetlm.data.readers.sources import EMBEDDED
 from budgetlm.data.tokenizer import id_count, named_tokenizer, special_ids
-from budgetlm.describing import sized_recipe
-from budgetlm.evaluation.batching import Batch
+from budgetlm.evaluation.finetune.batches import Batch
 from budgetlm.evaluation.models.base import Backbone, Candidate, Outputs, model_hash
 from budgetlm.evaluation.models.scorers import (
     CausalLikelihood,
@@ -19,13 +18,14 @@ from budgetlm.evaluation.models.scorers import (
     SentenceScorer,
 )
 from budgetlm.evaluation.results import Subject
-from budgetlm.files import read_stored, write_stored
+from budgetlm.io.files import read_stored, write_stored
 from budgetlm.model.architecture import padded_vocab
 from budgetlm.model.detection import DetectingModel
 from budgetlm.model.encoder import Encoder, LanguageModel
-from budgetlm.priors import set_priors
+from budgetlm.objective.priors import set_priors
 from budgetlm.recipe import Recipe
-from budgetlm.recipe_files import Overrides
+from budgetlm.recipe.description import sized_recipe
+from budgetlm.recipe.files import Overrides
 from budgetlm.runs import Run
 
 _RECIPE, _WEIGHTS = "recipe.json", "encoder.safetensors"

@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from budgetlm.model.component import Member
 from budgetlm.model.embedding.alignment import PairAlignment
-from budgetlm.model.member import Member
+from budgetlm.model.flops import size
 from budgetlm.model.site import Site, without_padding
-from budgetlm.model.work import size
 from budgetlm.spec import unstored
 
 

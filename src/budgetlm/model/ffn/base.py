@@ -2,7 +2,7 @@ from typing import ClassVar
 
 from torch import nn
 
-from budgetlm.model.member import Member
+from budgetlm.model.component import Member
 from budgetlm.model.site import Site
 
 

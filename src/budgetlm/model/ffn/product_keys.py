@@ -6,8 +6,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from budgetlm.model.ffn.base import FFNKind
+from budgetlm.model.flops import size
 from budgetlm.model.site import Site, drawn
-from budgetlm.model.work import size
 
 
 class ProductKeys(FFNKind):

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from budgetlm.model.component import Member
 from budgetlm.model.embedding.base import Band, Table
 from budgetlm.model.head.losses import Sample, linear_loss, sampled_logits, summed_loss
-from budgetlm.model.member import Member
 from budgetlm.model.site import Site
 
 

@@ -6,10 +6,10 @@ from pydantic import Field
 from torch import Tensor
 
 from budgetlm.model.embedding.base import Table
+from budgetlm.model.flops import size
 from budgetlm.model.head.base import Head, HeadKind, table_logits
 from budgetlm.model.head.losses import IGNORED
 from budgetlm.model.site import Site
-from budgetlm.model.work import size
 
 
 class Mixture(HeadKind):

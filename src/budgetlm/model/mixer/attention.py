@@ -4,11 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from budgetlm.model.flops import multiplies_of_parts
+from budgetlm.model.mixer.attention_core import Weighing
 from budgetlm.model.mixer.base import AttendingKind
-from budgetlm.model.mixer.weighing import Weighing
 from budgetlm.model.position.rotary import rotated
 from budgetlm.model.site import Context, Site, pick
-from budgetlm.model.work import multiplies_of_parts
 
 
 class Attention(AttendingKind):

@@ -1,6 +1,6 @@
 from torch import nn
 
-from budgetlm.model.member import Member
+from budgetlm.model.component import Member
 from budgetlm.model.position.base import Opening
 from budgetlm.model.site import Site
 

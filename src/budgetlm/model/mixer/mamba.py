@@ -6,11 +6,11 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from budgetlm.model.flops import size
 from budgetlm.model.mixer.base import MixerKind
 from budgetlm.model.mixer.depthwise import depthwise
 from budgetlm.model.residual.base import RMSNorm
 from budgetlm.model.site import Context, Site, drawn, pick, without_padding
-from budgetlm.model.work import size
 
 CHUNK = 64
 TAPS = 4

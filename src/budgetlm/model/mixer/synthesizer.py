@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from budgetlm.model.flops import multiplies_of_parts
+from budgetlm.model.mixer.attention_core import Weighing, for_queries, scaled_products
 from budgetlm.model.mixer.base import MixerKind
-from budgetlm.model.mixer.weighing import Weighing, for_queries, scaled_products
 from budgetlm.model.position.base import Opening
 from budgetlm.model.position.rotary import rotated
 from budgetlm.model.site import Context, Site, drawn, pick
-from budgetlm.model.work import multiplies_of_parts
 
 
 class Synthesizer(MixerKind):

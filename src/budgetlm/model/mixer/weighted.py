@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from budgetlm.model.activations import Activation
 from budgetlm.model.ffn.dense import DenseFFN
+from budgetlm.model.flops import multiplies
 from budgetlm.model.mixer.attention import SelfAttention
 from budgetlm.model.mixer.base import AttendingKind
 from budgetlm.model.site import Context, Site
-from budgetlm.model.work import multiplies
 
 
 class Weighted(AttendingKind):

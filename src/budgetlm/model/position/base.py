@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from budgetlm.model.member import Member
+from budgetlm.model.component import Member
 from budgetlm.model.site import Site
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from torch import Tensor, nn
 
-from budgetlm.model.member import Member
+from budgetlm.model.component import Member
 from budgetlm.model.site import Site
 from budgetlm.spec import Positive, unstored
 

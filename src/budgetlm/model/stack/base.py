@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor, nn
 
 from budgetlm.model.block import Block
-from budgetlm.model.member import Member
+from budgetlm.model.component import Member
 from budgetlm.model.site import Context, Site
 
 if TYPE_CHECKING:

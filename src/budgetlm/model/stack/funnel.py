@@ -6,9 +6,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from budgetlm.model.block import Block
+from budgetlm.model.flops import multiplies
 from budgetlm.model.site import Context, Site, pick, without_padding
 from budgetlm.model.stack.base import BlockAt, StackKind, through
-from budgetlm.model.work import multiplies
 
 
 class Funnel(StackKind):

@@ -3,9 +3,9 @@ from typing import TYPE_CHECKING, Literal
 from torch import Tensor, nn
 
 from budgetlm.model.block import Block
+from budgetlm.model.flops import multiplies
 from budgetlm.model.site import Context, Site, pick
 from budgetlm.model.stack.base import BlockAt, StackKind, refuse_overrides, through
-from budgetlm.model.work import multiplies
 
 if TYPE_CHECKING:
     from budgetlm.model.architecture import ModelSpec

@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from budgetlm.model.flops import multiplies
 from budgetlm.model.position.base import waves
 from budgetlm.model.residual.base import Residual
 from budgetlm.model.site import Context, Site, drawn, pick
 from budgetlm.model.stack.base import BlockAt, StackKind, refuse_overrides, through
-from budgetlm.model.work import multiplies
 
 if TYPE_CHECKING:
     from budgetlm.model.architecture import ModelSpec

@@ -1,0 +1,265 @@
+"""From text to a prepared corpus: survey it, train a tokenizer, tokenise, seal."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from budgetlm.data import shards, workspace
+from budgetlm.data.corpus import open_corpus
+from budgetlm.data.disk import require_space, size_text, token_bytes
+from budgetlm.data.manifest import SPLITS, TRAIN, VALIDATION, HeldOut, Manifest
+from budgetlm.data.prepare.finalise import id_dtype, seal
+from budgetlm.data.prepare.packer import Packer, Piece, tokenized
+from budgetlm.data.prepare.request import Request, Source, make_request
+from budgetlm.data.prepare.stages import Mixture, Stages
+from budgetlm.data.prepare.survey import Survey
+from budgetlm.data.progress import PROGRESS, Progress, Reporter
+from budgetlm.data.readers.chunks import content_key
+from budgetlm.data.readers.hub import HubText, is_hub
+from budgetlm.data.readers.skipped import Skipped
+from budgetlm.data.readers.sources import Sources, Text, as_list, find_text
+from budgetlm.data.tokenizer import (
+    BPE_1,
+    BPE_2,
+    FILE_NAME,
+    id_count,
+    load_tokenizer,
+    train_tokenizer,
+)
+from budgetlm.errors import UserError
+from budgetlm.io.files import read_stored, write_stored, write_text
+
+log = logging.getLogger(__name__)
+
+VOCAB_SIZES = {
+    BPE_1: {0: 8192, 200_000_000: 32768},
+    BPE_2: {0: 8192, 5_000_000: 16384, 40_000_000: 32768},
+}
+"""For each trainable tokenizer, its usual size from so many characters of text."""
+MIN_SPLIT_TOKENS = 3 * 128
+SAVE_EVERY_S = 20.0
+MEASURED_HUB_CHARS = 10_000_000
+
+
+def usual_vocab_size(chars: float, tokenizer: str = BPE_2) -> int:
+    return max(size for least, size in VOCAB_SIZES[tokenizer].items() if chars >= least)
+
+
+def prepare(
+    sources: Sources,
+    out: str | Path,
+    *,
+    validation: Sources | None = None,
+    vocab_size: int | None = None,
+    tokenizer: str | Path | None = None,
+    text_column: str | None = None,
+    encoding: str = "utf-8",
+    deduplicate: bool = False,
+    max_tokens_per_char: float | None = None,
+    weights: Sequence[float] | None = None,
+    sort_rows: int | None = None,
+    max_chars: float | None = None,
+) -> Manifest:
+    """Tokenise text into the folder `out`, once. After an interruption the same call carries on."""
+    out = Path(out).expanduser()
+    workspace.refuse_foreign(out)
+    if max_chars is not None and not 1 <= max_chars < math.inf:
+        raise UserError("--max-chars must be 1 or more, such as 5e9 for a billion tokens or so.")
+    request = make_request(
+        sources,
+        validation=validation,
+        vocab_size=vocab_size,
+        tokenizer=tokenizer,
+        text_column=text_column,
+        encoding=encoding,
+        stages=Stages(
+            deduplicate, max_tokens_per_char, tuple(map(float, weights or ())), sort_rows
+        ),
+        max_chars=None if max_chars is None else int(max_chars),
+    )
+    begun = workspace.request_in(out)
+    if tokenizer is None and begun not in (None, request.key):
+        earlier = replace(request, to_train=BPE_1)  # what the same command used to ask for
+        if earlier.key == begun:
+            request = earlier
+    fulfil(request, out)
+    return open_corpus(out).manifest
+
+
+def fulfil(request: Request, out: Path) -> None:
+    """Make `out` hold the corpus that was asked for, unless it does already."""
+    if (manifest := workspace.finished(out, request.key)) is None:
+        with workspace.claimed(out, request.key) as work:
+            manifest = workspace.finished(out, request.key) or _Job(request, work).run(out)
+    if manifest.skipped:
+        log.warning("%s", Skipped(manifest.skipped, manifest.skipped_examples))
+
+
+class _Job:
+    def __init__(self, request: Request, work: Path) -> None:
+        self.request, self.work = request, work
+        log.info("Preparing %s", ", ".join(request.names))
+        self.validation = Mixture(self._on_disk(request.validation), Stages())
+        self.train = Mixture(self._on_disk(request.train), request.stages)
+
+    def _on_disk(self, sources: Sequence[Source]) -> list[Text]:
+        return [s.fetch(self.work.parent) if isinstance(s, HubText) else s for s in sources]
+
+    def run(self, out: Path) -> Manifest:
+        note = self.work / PROGRESS
+        progress = read_stored(note, Progress) if note.exists() else self._plan()
+        if not progress.tokenized:
+            progress = self._tokenize(progress)
+        least = max(MIN_SPLIT_TOKENS, self.request.stages.sort_rows or 0)
+        if min(progress.tokens.values()) < least:
+            workspace.clear(self.work)
+            raise self._too_small(progress, least)
+        return seal(self.work, out, progress, self.request, self.train.duplicates)
+
+    def _plan(self) -> Progress:
+        request, skipped = self.request, deepcopy(self.request.skipped)
+        given = [(part.first, len(part.text)) for part in self.validation.parts(skipped)]
+        survey = Survey(Reporter("Reading").following(self.train.parts(skipped)))
+        if not survey.documents or (request.validation and not given):
+            workspace.clear(self.work)
+            where = "the validation files" if survey.documents else ", ".join(request.names)
+            left_out = f"\n{skipped}" if skipped.count else ""
+            raise UserError(f"The corpus is empty: there is no text in {where}.{left_out}")
+        by: HeldOut
+        by, keys = ("given", set()) if request.validation else survey.hold_out()
+        named = request.tokenizer
+        usual = usual_vocab_size(survey.chars, request.to_train)
+        vocab_size = id_count(named) if named else request.vocab_size or usual
+        needed = token_bytes(survey.bytes, np.dtype(id_dtype(vocab_size)).itemsize)
+        log.info(
+            "%s of text in %s document(s); it needs about %s of disk",
+            *(size_text(survey.bytes), f"{survey.documents:,}", size_text(needed)),
+        )
+        require_space({self.work.parent: needed})
+        tokenizer = named or train_tokenizer(survey.sample(by, keys), vocab_size, request.to_train)
+        write_text(self.work / FILE_NAME, tokenizer.to_str())
+        progress = Progress(
+            held_out=by,
+            held_out_keys=sorted(keys),
+            documents=survey.documents + sum(first for first, _ in given),
+            chars=survey.chars,
+            skipped=skipped.count,
+            skipped_examples=[_printable(example) for example in skipped.examples],
+            vocab_size_asked=None if named else vocab_size,
+            tokens=dict.fromkeys(SPLITS, 0),
+        )
+        write_stored(self.work / PROGRESS, progress)
+        return progress
+
+    def _pieces(self, progress: Progress) -> Iterator[Piece]:
+        for part in self.validation.parts(Skipped()):
+            yield Piece(part.text, VALIDATION, part.first)
+        keys, by_parts = set(progress.held_out_keys), progress.held_out == "parts"
+        for part in Reporter("Tokenising", progress.chars).following(self.train.parts(Skipped())):
+            key = content_key(part.text.encode()) if by_parts else part.document
+            yield Piece(part.text, VALIDATION if key in keys else TRAIN, part.first)
+
+    def _tokenize(self, start: Progress) -> Progress:
+        tokenizer = load_tokenizer(self.work / FILE_NAME)
+        dtype = id_dtype(id_count(tokenizer))
+        writers = {s: shards.ShardWriter(self.work, s, dtype, start.tokens[s]) for s in SPLITS}
+        packer = Packer(tokenizer, start.open_in)
+        done, filtered = start.parts_done, start.parts_filtered
+
+        def write() -> None:
+            for split, ids in packer.take().items():
+                writers[split].write(ids)
+
+        def save(last: bool) -> Progress:
+            for writer in writers.values():
+                writer.sync()
+            now = {
+                "tokens": {split: writer.tokens for split, writer in writers.items()},
+                "parts_done": done,
+                "parts_filtered": filtered,
+                "open_in": packer.open_in,
+                "tokenized": last,
+            }
+            write_stored(self.work / PROGRESS, progress := start.model_copy(update=now))
+            return progress
+
+        saved_at = time.monotonic()
+        for batch in tokenized(islice(self._pieces(start), done, None), tokenizer):
+            for piece, ids in batch:
+                given = start.held_out == "given" and piece.split == VALIDATION
+                if not given and self.request.stages.too_dense(piece.text, len(ids)):
+                    packer.close()
+                    filtered += 1
+                else:
+                    packer.add(piece, ids)
+            done += len(batch)
+            write()
+            if time.monotonic() - saved_at >= SAVE_EVERY_S:
+                save(last=False)
+                saved_at = time.monotonic()
+        packer.close()
+        write()
+        return save(last=True)
+
+    def _too_small(self, progress: Progress, least: int) -> UserError:
+        fix = "Add more text: about 10 kB that does not repeat itself is the least."
+        if progress.parts_filtered:
+            fix = f"--max-tokens-per-char removed {progress.parts_filtered:,} parts. Raise it."
+        elif progress.held_out == "given" and progress.tokens[VALIDATION] < least:
+            fix = "Put more text in the validation files, or leave them out (see --validation)."
+        skipped = Skipped(progress.skipped, progress.skipped_examples)
+        return UserError(
+            f"The corpus is too small: {progress.tokens[TRAIN]:,} tokens to train on and "
+            f"{progress.tokens[VALIDATION]:,} to validate on, where each needs "
+            f"{least:,}. {fix}" + (f"\n{skipped}" if skipped.count else "")
+        )
+
+
+def _printable(text: str) -> str:
+    """File names need not be valid Unicode, but JSON must be."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def tokenize_sources(
+    sources: Sources,
+    tokenizer: Tokenizer,
+    *,
+    text_column: str | None = None,
+    encoding: str = "utf-8",
+) -> np.ndarray:
+    """Text to measure a loss on, as one int64 stream in memory, packed as in a prepared corpus.
+
+    Of a folder that is divided into splits, that is the validation files. Of a Hub data set, it
+    is the start of the named split, or else of its validation split.
+    """
+    skipped, names = Skipped(), as_list(sources)
+
+    def find(name: str) -> Text:
+        if not is_hub(name):
+            return find_text(name, text_column, encoding, skipped).for_validation()
+        log.info("Taking up to %s characters of %s", f"{MEASURED_HUB_CHARS:,}", name)
+        source = HubText.find(name, text_column, VALIDATION)
+        return replace(source, max_chars=MEASURED_HUB_CHARS).fetch()
+
+    texts = [find(name) for name in names]
+    pieces = (Piece(p.text, TRAIN, p.first) for p in Mixture(texts, Stages()).parts(skipped))
+    packer, blocks = Packer(tokenizer), list[np.ndarray]()
+    for batch in tokenized(pieces, tokenizer):
+        for piece, ids in batch:
+            packer.add(piece, ids)
+        blocks += packer.take().values()
+    packer.close()
+    blocks += packer.take().values()
+    if skipped.count:
+        log.warning("%s", skipped)
+    if not blocks:
+        raise UserError(f"The corpus is empty: there is no text in {', '.join(names)}.")
+    return np.concatenate(blocks)

@@ -1,0 +1,105 @@
+"""One pass over the text that chooses what to hold out and what the tokenizer learns from.
+
+Both choices take the pieces with the lowest content keys. That is a uniform sample of the whole
+text, in bounded memory, which does not depend on the order of the files.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from budgetlm.data.manifest import HeldOut
+from budgetlm.data.readers.chunks import Part, content_key
+
+HELD_OUT_SHARE = 0.02
+HELD_OUT_STEADY_BYTES = 80_000  # about 3,000 masked tokens
+HELD_OUT_MAX_BYTES = 1_000_000  # about 250,000 tokens
+MIN_DOCUMENTS = 20
+SAMPLE_BYTES = 32_000_000
+_CANDIDATE_DOCUMENTS = 50_000
+_ENTRY_BYTES = 200  # what Python spends on a sampled part beyond its text
+
+
+@dataclass(slots=True)
+class _Sampled:
+    data: bytes
+    document: int
+    size: int
+    """The bytes of all its copies together."""
+
+
+class Survey:
+    def __init__(self, parts: Iterable[Part]) -> None:
+        self.documents = self.chars = self.bytes = 0
+        self._sizes: dict[int, int] = {}
+        self._sample: dict[int, _Sampled] = {}
+        self._document_limit = self._part_limit = 2**64
+        self._sample_bytes = 0
+        for part in parts:
+            self._add(part)
+        self._trim_sample()
+        self._trim_documents()
+
+    def _add(self, part: Part) -> None:
+        data = part.text.encode()
+        self.documents += part.first
+        self.chars += len(part.text)
+        self.bytes += len(data)
+        if part.document < self._document_limit:
+            self._sizes[part.document] = self._sizes.get(part.document, 0) + len(data)
+            if len(self._sizes) > 2 * _CANDIDATE_DOCUMENTS:
+                self._trim_documents()
+        key = part.document if part.first else content_key(data)
+        if key in self._sample:
+            self._sample[key].size += len(data)
+        elif key < self._part_limit:
+            self._sample[key] = _Sampled(data, part.document, len(data))
+            self._sample_bytes += len(data) + _ENTRY_BYTES
+            if self._sample_bytes > 1.2 * SAMPLE_BYTES:
+                self._trim_sample()
+
+    def _trim_documents(self) -> None:
+        for key in sorted(self._sizes, reverse=True)[:-_CANDIDATE_DOCUMENTS]:
+            del self._sizes[key]
+            self._document_limit = key
+
+    def _trim_sample(self) -> None:
+        for key in sorted(self._sample, reverse=True):
+            if self._sample_bytes <= SAMPLE_BYTES:
+                break
+            self._sample_bytes -= len(self._sample.pop(key).data) + _ENTRY_BYTES
+            self._part_limit = key
+
+    def hold_out(self) -> tuple[HeldOut, set[int]]:
+        """The keys of the documents to hold out or, where those are too few or large, parts."""
+        size = self.bytes
+        # A small text gives up a tenth, and a tiny one up to a quarter, for a steadier loss.
+        least = max(min(HELD_OUT_STEADY_BYTES, size / 10), min(6_000, size / 4))
+        target = min(max(HELD_OUT_SHARE * size, least), HELD_OUT_MAX_BYTES)
+        if len(self._sizes) >= MIN_DOCUMENTS:
+            keys, taken = _lowest(self._sizes, target)
+            if taken >= target / 2 or len(keys) >= _CANDIDATE_DOCUMENTS / 2:
+                return "documents", keys
+        sizes = {key: sampled.size for key, sampled in self._sample.items()}
+        keys, _ = _lowest(sizes, target)
+        if not keys and len(sizes) > 1:
+            keys = {min(sizes, key=lambda key: (sizes[key], key))}
+        return "parts", keys
+
+    def sample(self, by: HeldOut, held_out: set[int]) -> Iterator[str]:
+        """The tokenizer's text, with nothing that is held out. It is let go as it is read."""
+        while self._sample:
+            key, sampled = self._sample.popitem()
+            if (sampled.document if by == "documents" else key) not in held_out:
+                yield sampled.data.decode()
+
+
+def _lowest(sizes: dict[int, int], target: float) -> tuple[set[int], int]:
+    """Keys from the lowest up until the target is met, passing over any that overshoot by far."""
+    keys, taken = set(), 0
+    for key in sorted(sizes):
+        if taken >= target:
+            break
+        if taken + sizes[key] <= 1.25 * target:
+            keys.add(key)
+            taken += sizes[key]
+    return keys, taken

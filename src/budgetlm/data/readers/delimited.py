@@ -1,0 +1,134 @@
+"""CSV and TSV, as spreadsheets save them and as scripts write them.
+
+Cells are parsed by the standard library. This module finds the header and the delimiter, and
+goes back over the lines of a broken row so that a stray quote costs that row alone.
+"""
+
+import csv
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from budgetlm.data.readers.columns import Row, locate, matches
+from budgetlm.data.readers.skipped import Skipped
+from budgetlm.data.readers.textfiles import MAX_RECORD_CHARS, format_suffix, read_lines
+
+HEADER_WITHIN_LINES = 50
+_UNUSED_DELIMITER = "\x1f"
+_Line = tuple[int, str]
+
+
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def names(path: Path, encoding: str) -> list[str]:
+    return [name.strip() for name in _header(path, encoding, ()).names]
+
+
+def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> Iterator[Row]:
+    header = _header(path, encoding, columns)
+    if not header.names:
+        return
+    places = locate(path, columns, header.names)
+    width, needed = len(header.names), max(places, default=0) + 1
+    lines = islice(read_lines(path, encoding), header.line - 1, None)
+    # Under a header without a delimiter, a comma at the end of a row is part of its text.
+    delimiter = header.delimiter if header.delimiter in next(lines)[1] else _UNUSED_DELIMITER
+    for line, cells in _records(lines, delimiter, width):
+        if cells is None:
+            skipped.add(path, line, "a quote is out of place or never closed")
+        elif not (extent := _extent(cells)):
+            continue
+        elif extent > width or len(cells) < needed:
+            skipped.add(path, line, f"{len(cells)} cells, but the header has {width}")
+        else:
+            yield Row(line, tuple(cells[place] for place in places))
+
+
+def _extent(cells: Sequence[str]) -> int:
+    """The number of cells without the empty ones that spreadsheets leave at the end."""
+    count = len(cells)
+    while count and not cells[count - 1].strip():
+        count -= 1
+    return count
+
+
+def _header(path: Path, encoding: str, columns: Sequence[str]) -> _Header:
+    """The first row that names the wanted columns, or else the likeliest header."""
+    head = list(islice(read_lines(path, encoding), HEADER_WITHIN_LINES))
+    delimiters = "\t,;|" if format_suffix(path) == ".tsv" else ",;\t|"
+    tables = [
+        [
+            _Header(line, delimiter, cells[: _extent(cells)])
+            for line, cells in _records(iter(head), delimiter, None)
+            if cells and _extent(cells)
+        ]
+        for delimiter in delimiters
+    ]
+    candidates = [row for table in tables for row in table]
+    named = [row for row in candidates if all(matches(column, row.names) for column in columns)]
+    if columns and named:
+        return min(named, key=lambda row: (row.line, -len(row.names)))
+    # Without names to go by: the first row as wide as most rows, which passes over a title.
+    best, most = min(candidates, key=lambda row: row.line, default=_Header(0, ",", [])), 0
+    for table in filter(None, tables):
+        widths = Counter(len(row.names) for row in table)
+        width = max(widths, key=lambda width: (widths[width], width))
+        if width > 1 and widths[width] > most:
+            best = next(row for row in table if len(row.names) >= width)
+            most = widths[width]
+    return best
+
+
+def _records(
+    lines: Iterator[_Line], delimiter: str, width: int | None
+) -> Iterator[tuple[int, list[str] | None]]:
+    """Each record's first line and its cells, which are None where the quoting is broken."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
+    again: deque[_Line] = deque()
+    taken: list[_Line] = []
+
+    def feed() -> Iterator[str]:
+        while line := again.popleft() if again else next(lines, None):
+            taken.append(line)
+            yield line[1]
+
+    def parser() -> Iterator[list[str]]:
+        # In a tab-separated file a space before a quote is text, not padding.
+        padded = delimiter != "\t"
+        return csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=padded)
+
+    reader = parser()
+    while True:
+        taken.clear()
+        try:
+            cells: list[str] | None = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            cells = None
+        number, first = taken[0]
+        if cells is None or _merged_rows(taken, cells, delimiter, width):
+            again.extendleft(reversed(taken[1:]))
+            reader = parser()
+            # Scripts write TSV with no quoting at all, so there a quote is plain text.
+            literal = delimiter == "\t" or width == 1
+            cells = first.rstrip("\n").split(delimiter) if literal else None
+        if width == 1 and cells and _extent(cells) > 1:
+            cells = [first.rstrip("\n")]  # with one column, the delimiter is only punctuation
+        yield number, cells
+
+
+def _merged_rows(taken: list[_Line], cells: list[str], delimiter: str, width: int | None) -> bool:
+    """Whether two stray quotes have joined lines that are rows of their own."""
+    if len(taken) == 1:
+        return delimiter == "\t" and width is not None and len(cells) < width
+    if width is not None and _extent(cells) > width:
+        return True
+    tabs = {text.count("\t") for _, text in taken if text.strip()}
+    return delimiter == "\t" and len(tabs) == 1 and tabs != {0}

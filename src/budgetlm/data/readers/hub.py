@@ -1,0 +1,140 @@
+"""Text on the Hub. As much as is wanted is streamed into the cache, and read there like files."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from budgetlm.data.disk import require_space, size_text, token_bytes
+from budgetlm.data.progress import Reporter
+from budgetlm.data.readers.chunks import cell_text
+from budgetlm.data.readers.columns import MissingColumn
+from budgetlm.data.readers.hubclient import HubName, Stream
+from budgetlm.data.readers.sources import WEB_CORPUS, Text
+from budgetlm.data.workspace import locked
+from budgetlm.errors import UserError
+from budgetlm.io.files import cache_folder, content_hash, read_stored, replacing, write_stored
+from budgetlm.spec import Stored
+
+log = logging.getLogger(__name__)
+
+PINNED = {
+    WEB_CORPUS: "hf://HuggingFaceFW/fineweb-edu/sample-100BT"
+    "@87f09149ef4734204d70ed1d046ddc9ca3f2b8f9:train"
+}
+FILE_CHARS = 32_000_000
+_NOTE = "download.json"
+STORED_SHARE = 0.45  # zstd leaves prose at about two fifths of its size
+
+
+class Download(Stored):
+    """How much of a split is in the cache, and where its stream carries on."""
+
+    files: int = 0
+    chars: int = 0
+    shard: int = 0
+    rows: int = 0
+    complete: bool = False
+
+
+def is_hub(name: str) -> bool:
+    return name in PINNED or name.startswith("hf://")
+
+
+@dataclass(frozen=True)
+class HubText:
+    name: HubName
+    column: str
+    max_chars: int | None = None
+
+    @classmethod
+    def find(cls, name: str, column: str | None, split: str) -> "HubText":
+        """`split` is used unless the name has one."""
+        hub_name = HubName.parse(PINNED.get(name, name)).pinned()
+        if column is None or name in PINNED:
+            column = "text"
+        return cls(replace(hub_name, split=hub_name.split or split), column)
+
+    def identity(self) -> object:
+        return [str(self.name), self.column, self.max_chars]
+
+    def fetch(self, corpus_folder: Path | None = None) -> Text:
+        """Download what is missing, given room for that and for its tokens in `corpus_folder`."""
+        folder = cache_folder() / "hub" / content_hash([str(self.name), self.column])
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder / "lock", f"downloading {self.name}"):
+            done = _kept(folder)
+            if not self._has_enough(done):
+                stream = Stream(self.name, self.column)
+                wanted = min(stream.text_bytes, self.max_chars or stream.text_bytes)
+                _announce(self.name, wanted, done, folder, corpus_folder)
+                try:
+                    done = self._download(stream, done, folder, Reporter("Downloading", wanted))
+                except MissingColumn as error:
+                    raise UserError(f"{error} {MissingColumn.TEXT_FIX}") from None
+        files = [_file(folder, number) for number in range(done.files)]
+        return Text(files, max_chars=self.max_chars)
+
+    def _has_enough(self, done: Download) -> bool:
+        return done.complete or (self.max_chars is not None and done.chars >= self.max_chars)
+
+    def _download(self, stream: Stream, done: Download, folder: Path, say: Reporter) -> Download:
+        waiting: list[str] = []
+        saved_chars = done.chars
+        for texts, now in _advancing(stream, done):
+            waiting += texts
+            say.reached(now.chars)
+            if self._has_enough(now) or now.chars - saved_chars >= FILE_CHARS:
+                with replacing(_file(folder, done.files)) as partial:
+                    table = pa.table({"text": pa.array(waiting, pa.large_string())})
+                    pq.write_table(table, partial, compression="zstd", use_dictionary=False)
+                done = now.model_copy(update={"files": done.files + 1})
+                write_stored(folder / _NOTE, done)
+                waiting, saved_chars = [], done.chars
+                if self._has_enough(done):
+                    break
+        return done
+
+
+def _advancing(stream: Stream, start: Download) -> Iterator[tuple[list[str], Download]]:
+    """Batches of texts, each with the place in the stream after it."""
+    chars = start.chars
+    for shard in range(start.shard, stream.shards):
+        rows = start.rows if shard == start.shard else 0
+        for texts in stream.batches(shard, rows):
+            rows += len(texts)
+            chars += sum(len(cell_text(text).strip()) for text in texts)
+            yield texts, Download(chars=chars, shard=shard, rows=rows)
+    yield [], Download(chars=chars, shard=stream.shards, complete=True)
+
+
+def _file(folder: Path, number: int) -> Path:
+    return folder / f"{number:06d}.parquet"
+
+
+def _kept(folder: Path) -> Download:
+    """What an earlier download left, unless some of it has been deleted since."""
+    if (folder / _NOTE).exists():
+        done = read_stored(folder / _NOTE, Download)
+        if all(_file(folder, number).exists() for number in range(done.files)):
+            return done
+    return Download()
+
+
+def _announce(
+    name: HubName, wanted: float, done: Download, folder: Path, corpus_folder: Path | None
+) -> None:
+    download = max(0, wanted - done.chars) * STORED_SHARE
+    needs = {folder: download}
+    if corpus_folder is not None:
+        needs[corpus_folder] = token_bytes(wanted, width=2)
+    log.info(
+        "Streaming about %s of text from %s%s. It needs about %s of disk, of which %s is the "
+        "download, kept in %s",
+        *(size_text(wanted), name, f" ({size_text(done.chars)} is here)" if done.chars else ""),
+        *(size_text(sum(needs.values())), size_text(download), folder),
+    )
+    require_space(needs)

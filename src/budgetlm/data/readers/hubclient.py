@@ -1,0 +1,129 @@
+"""Talking to the Hugging Face Hub. Only this module imports `datasets`, and only when called."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from budgetlm.data.readers.columnar import texts
+from budgetlm.data.readers.columns import locate
+from budgetlm.errors import UserError
+
+ANSWER_WITHIN_S = 15
+_NAME = re.compile(
+    r"hf://(?:datasets/)?(?P<repo>[\w.-]+/[\w.-]+)(?:/(?P<config>[^@:/]+))?/?"
+    r"(?:@(?P<revision>[^:]+))?(?::(?P<split>\w+))?"
+)
+_UNCOMPRESSED = (".txt", ".json", ".jsonl", ".csv", ".tsv", ".arrow")
+_COMPRESSION_RATIO = 2.5  # a guess, for stating sizes before anything is downloaded
+
+
+@dataclass(frozen=True)
+class HubName:
+    repo: str
+    config: str | None
+    revision: str | None
+    split: str | None
+
+    @classmethod
+    def parse(cls, name: str) -> "HubName":
+        if not (found := _NAME.fullmatch(name)):
+            raise UserError(
+                f"{name} is not a Hub data set's name. Write hf://owner/name, "
+                "or in full hf://owner/name/config@revision:split."
+            )
+        return cls(**found.groupdict())
+
+    def __str__(self) -> str:
+        marked = (("/", self.config), ("@", self.revision), (":", self.split))
+        return f"hf://{self.repo}" + "".join(mark + value for mark, value in marked if value)
+
+    def pinned(self) -> "HubName":
+        """The same data set at a commit. One that is named by its commit needs no connection."""
+        if re.fullmatch(r"[0-9a-f]{40}", self.revision or ""):
+            return self
+        return replace(self, revision=_look_up(self)[0])
+
+
+class Stream:
+    """One column of one split, read shard by shard.
+
+    The client retries a dropped connection by itself. A shard's number and a count of its rows
+    say where to carry on after that has failed, in any version of `datasets`.
+    """
+
+    def __init__(self, name: HubName, column: str) -> None:
+        self.name, self.column = name, column
+        sizes = _look_up(name)[1]  # first, because `datasets` is slow to give up on the Hub
+        if Path(name.repo).exists():
+            raise UserError(f"The folder {name.repo} hides {name}. Run this from another folder.")
+        import datasets
+
+        datasets.disable_progress_bars()
+        with _explained(name):
+            builder = datasets.load_dataset_builder(name.repo, name.config, revision=name.revision)
+            files = builder.config.data_files
+            if name.split not in files:
+                raise UserError(
+                    f"hf://{name.repo} has no split {name.split!r}. Add one of these to its name: "
+                    f"{', '.join(f':{split}' for split in files)}."
+                )
+            self._dataset = builder.as_streaming_dataset(name.split)
+        self.shards: int = self._dataset.num_shards
+        paths = [url.partition(f"@{name.revision}/")[2] for url in files[name.split]]
+        self.text_bytes = sum(
+            sizes.get(path, 0) * (1 if path.endswith(_UNCOMPRESSED) else _COMPRESSION_RATIO)
+            for path in paths
+        )
+        """A rough size of all its text."""
+
+    def batches(self, shard: int, skip: int) -> Iterator[list[str]]:
+        """The texts of a shard after its first `skip` rows."""
+        with _explained(self.name):
+            for table in self._dataset.shard(self.shards, shard).with_format("arrow").iter(1000):
+                (place,) = locate(self.name.repo, [self.column], table.column_names)
+                if skip < len(table):
+                    yield texts(self.name.repo, table.slice(skip), table.column_names[place])
+                skip = max(0, skip - len(table))
+
+
+def _look_up(name: HubName) -> tuple[str, dict[str, int]]:
+    """The commit that the name stands for, and the size of each file in it."""
+    from huggingface_hub import HfApi
+    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+
+    try:
+        info = HfApi().dataset_info(
+            name.repo, revision=name.revision, timeout=ANSWER_WITHIN_S, files_metadata=True
+        )
+    except RevisionNotFoundError:
+        raise UserError(f"hf://{name.repo} has no revision {name.revision}. Check it.") from None
+    except (RepositoryNotFoundError, ValueError):
+        raise UserError(
+            f"The Hub has no data set {name.repo} that you may read. Check the name; for a "
+            "private or gated one, run `hf auth login`. Or name local text with --data."
+        ) from None
+    except Exception as error:  # the Hub's client and its HTTP library share no base class
+        raise UserError(
+            f"Cannot reach the Hugging Face Hub for {name.repo} ({_cause(error)}). "
+            "Check the connection, or name local text with --data."
+        ) from None
+    return str(info.sha), {file.rfilename: file.size or 0 for file in info.siblings or []}
+
+
+@contextmanager
+def _explained(name: HubName) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # from the network, the data set's card or its files
+        raise UserError(
+            f"Cannot read {name} ({_cause(error)}).\nIf the connection failed, run the same "
+            "command again: it carries on from what is downloaded. Or name local text with --data."
+        ) from None
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"

@@ -1,0 +1,48 @@
+"""Users' tables, in any format, as rows of text.
+
+Every cell is text as it was written (`NA` and `007` stay so) and a missing value is empty.
+Column names match in any case. Blank rows are passed over; broken ones are counted in `Skipped`.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+
+from budgetlm.data.readers import columnar, delimited, jsonrows
+from budgetlm.data.readers.columns import MissingColumn, Row
+from budgetlm.data.readers.skipped import Skipped
+from budgetlm.data.readers.textfiles import format_suffix
+from budgetlm.errors import UserError
+
+__all__ = ["MissingColumn", "Row", "Skipped", "column_names", "is_table", "read_table"]
+
+READERS = {
+    ".csv": delimited,
+    ".tsv": delimited,
+    ".json": jsonrows,
+    ".jsonl": jsonrows,
+    ".ndjson": jsonrows,
+    ".parquet": columnar,
+    ".arrow": columnar,
+}
+
+
+def is_table(path: Path) -> bool:
+    return format_suffix(path) in READERS
+
+
+def read_table(
+    path: Path | str, columns: Sequence[str], *, encoding: str = "utf-8", skipped: Skipped
+) -> Iterator[Row]:
+    """Stream the wanted columns. One that the table lacks raises `MissingColumn`."""
+    return _reader(Path(path)).rows(Path(path), columns, encoding, skipped)
+
+
+def column_names(path: Path | str, encoding: str = "utf-8") -> list[str]:
+    return _reader(Path(path)).names(Path(path), encoding)
+
+
+def _reader(path: Path) -> ModuleType:
+    if not is_table(path):
+        raise UserError(f"{path} is not a table. Save it as one of: {', '.join(READERS)}.")
+    return READERS[format_suffix(path)]

@@ -1,0 +1,66 @@
+"""Ways to make a fine-tuning step cheaper that leave what is learnt as it was."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from budgetlm.evaluation.finetune.batches import Item
+
+
+class CheapDropout(nn.Dropout):
+    """Dropout that takes four decisions from each 64-bit random number.
+
+    On a CPU torch draws a number for every element, which is a tenth of a small model's step.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and input.is_cpu and 0 < self.p < 0.99):
+            return super().forward(input)
+        count = input.numel()
+        draws = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(2**63), None)
+        dropped = round(self.p * 2**16)
+        kept = draws.view(torch.int16)[:count].view(input.shape) >= dropped - 2**15
+        return input * kept.to(input.dtype).mul_(2**16 / (2**16 - dropped))
+
+
+def cheapen_dropout(model: nn.Module) -> None:
+    for parent in list(model.modules()):
+        for name, child in list(parent.named_children()):
+            if type(child) is nn.Dropout:
+                setattr(parent, name, CheapDropout(child.p))
+
+
+@contextmanager
+def used_rows_only(table: nn.Module | None, items: Sequence[Item], pad_id: int) -> Iterator[None]:
+    """Inside the block, a word table holds only the tokens that occur in `items`.
+
+    Adam never moves a row that gets no gradient, but it reads and writes it at every step, and the
+    table is half of a small model.
+    """
+    if type(table) is not nn.Embedding:
+        yield
+        return
+    present = np.zeros(table.num_embeddings, dtype=bool)
+    present[pad_id] = True
+    for item in items:
+        for row in item.rows:
+            present[row[0]] = True
+    used = torch.from_numpy(present)
+    whole, padding = table.weight, table.padding_idx
+    if padding is not None:
+        used[padding] = True
+    places = used.cumsum(0) - 1
+    table.weight = nn.Parameter(whole.detach()[used])
+    table.padding_idx = None if padding is None else int(places[padding])
+    table.register_buffer("places", places, persistent=False)  # so that it follows the device
+    hook = table.register_forward_pre_hook(lambda module, inputs: module.places[inputs[0]])
+    try:
+        yield
+    finally:
+        hook.remove()
+        del table.places
+        whole.detach()[used] = table.weight.detach().cpu()
+        table.weight, table.padding_idx = whole, padding

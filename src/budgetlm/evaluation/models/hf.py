@@ -1,0 +1,222 @@
+"""transformers models, from a folder or the Hub: to fine-tune, or to score as they are."""
+
+import copy
+import inspect
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from budgetlm.errors import UserError
+from budgetlm.evaluation.finetune.batches import Batch
+from budgetlm.evaluation.models.base import Backbone, Candidate, Outputs, model_hash
+from budgetlm.evaluation.models.hf_errors import loading
+from budgetlm.evaluation.models.pretraining_heads import load_scorer
+from budgetlm.evaluation.models.scorers import SentenceScorer
+from budgetlm.evaluation.results import Subject
+from budgetlm.evaluation.tasks.suites import Kind, Task
+from budgetlm.io.logs import quiet_transformers
+
+log = logging.getLogger(__name__)
+
+_HEADS = {
+    "classes": "AutoModelForSequenceClassification",
+    "number": "AutoModelForSequenceClassification",
+    "choice": "AutoModelForMultipleChoice",
+    "span": "AutoModelForQuestionAnswering",
+}
+_LAID_OUT_AS_BERT = ("bert", "electra", "roberta", "xlm-roberta")
+# A tokenizer with no limit reports a huge one.
+_NO_LIMIT = 1_000_000
+
+
+class ForeignBackbone(Backbone):
+    def __init__(self, model: Any, segments: bool, has_pooler: bool = False) -> None:
+        super().__init__()
+        self.model, self.segments, self.has_pooler = model, segments, has_pooler
+        self.width = model.config.hidden_size
+
+    def forward(self, batch: Batch) -> Outputs:
+        return self.model(**_inputs(batch, self.segments))[0], []
+
+    def word_table(self) -> nn.Module | None:
+        return self.model.get_input_embeddings()
+
+    def keep_first_only(self) -> None:
+        """All that follows the last attention treats each token alone."""
+        if self.model.config.model_type in _LAID_OUT_AS_BERT:
+            after_attention = self.model.encoder.layer[-1].attention.output
+            after_attention.register_forward_pre_hook(
+                lambda module, states: tuple(each[:, :1] for each in states)
+            )
+
+    def pooler(self) -> nn.Linear | None:
+        pooler = getattr(self.model, "pooler", None) if self.has_pooler else None
+        dense = getattr(pooler, "dense", pooler)
+        if not isinstance(dense, nn.Linear) or dense.bias is None:
+            return None
+        return dense if dense.weight.shape == (self.width, self.width) else None
+
+    def save(self, folder: Path) -> None:
+        with quiet_transformers():
+            self.model.save_pretrained(folder)
+
+    @classmethod
+    def load(cls, folder: Path, segments: bool, trust_remote_code: bool) -> "ForeignBackbone":
+        with loading(str(folder)):
+            model = transformers.AutoModel.from_pretrained(
+                folder, trust_remote_code=trust_remote_code
+            )
+        return cls(model, segments)
+
+
+class Finished(nn.Module):
+    """A fine-tuned model, with its outputs laid out as our own heads lay theirs."""
+
+    def __init__(self, model: Any, segments: bool, task: Task) -> None:
+        super().__init__()
+        self.model, self.segments, self.kind = model, segments, task.kind
+        self.order = _label_order(model.config, task) if task.kind in ("classes", "number") else []
+
+    def forward(self, batch: Batch) -> Outputs:
+        inputs = _inputs(batch, self.segments)
+        if self.kind == "span":
+            found = self.model(**inputs)
+            return torch.stack([found.start_logits, found.end_logits], dim=-1).float(), []
+        if self.kind == "choice":
+            by_example = {k: v.unflatten(0, (len(batch.targets), -1)) for k, v in inputs.items()}
+            return self.model(**by_example).logits.float(), []
+        return self.model(**inputs).logits[:, self.order].float(), []
+
+
+class Foreign(Candidate):
+    def __init__(
+        self,
+        name: str,
+        *,
+        untrained: bool = False,
+        head: Kind | None = None,
+        needs_encoder: bool = True,
+        trust_remote_code: bool = False,
+    ) -> None:
+        """With `head`, the model must already be fine-tuned for that kind of task."""
+        if head is not None and head not in _HEADS:
+            raise UserError("transformers has no head for this task. Leave out --epochs 0.")
+        self.untrained, self.trust = untrained, {"trust_remote_code": trust_remote_code}
+        self.auto_class = _HEADS[head] if head else "AutoModel"
+        self._finished: dict[str, Finished] = {}
+        auto = getattr(transformers, self.auto_class)
+        with loading(name):
+            config = transformers.AutoConfig.from_pretrained(name, **self.trust)
+            wrapped = transformers.AutoTokenizer.from_pretrained(name, **self.trust)
+            if untrained:
+                self.model, missing = self._fresh(config), set()
+            else:
+                self.model, report = auto.from_pretrained(
+                    name, dtype=torch.float32, output_loading_info=True, **self.trust
+                )
+                missing = set(report["missing_keys"])
+        absent = sorted(key for key in missing if head or not key.startswith("pooler."))
+        if absent:
+            cause = "is not fine-tuned for this kind of task" if head else "is incomplete"
+            fix = "Leave out --epochs 0 to fine-tune it." if head else "Save or download it again."
+            raise UserError(f"{name} {cause}: it has no weights for {absent[0]}. {fix}")
+        self.name, self.wrapped, self.has_pooler = name, wrapped, not missing
+        self.tokenizer, self.pad_id = _plain_tokenizer(name, wrapped), wrapped.pad_token_id or 0
+        self.segments = (
+            "token_type_ids" in wrapped.model_input_names
+            and "token_type_ids" in inspect.signature(self.model.forward).parameters
+            and getattr(config, "type_vocab_size", 2) > 1
+        )
+        if head is None and needs_encoder:
+            _require_encoder(name, self.model)
+        self.width = config.hidden_size
+        weights = {} if untrained else self.model.state_dict()
+        weights = {key: value for key, value in weights.items() if key not in missing}
+        self.subject = Subject(
+            kind="untrained" if untrained else "transformers",
+            name=Path(name).resolve().name if Path(name).is_dir() else name,
+            fingerprint=model_hash(self.tokenizer, config.to_json_string(), weights),
+            max_length=_longest_input(self.model, wrapped.model_max_length),
+        )
+
+    def backbone(self, dropout: float) -> Backbone:
+        config = copy.deepcopy(self.model.config)
+        for key, value in config.to_dict().items():
+            if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
+                setattr(config, key, dropout)
+        with quiet_transformers():
+            model = self._fresh(config)
+        if not self.untrained:
+            model.load_state_dict(self.model.state_dict())
+        return ForeignBackbone(model, self.segments, self.has_pooler)
+
+    def scorer(self) -> SentenceScorer:
+        return load_scorer(self.name, self.model.config, self.wrapped, self.untrained, self.trust)
+
+    def finished(self, task: Task) -> nn.Module:
+        if _HEADS.get(task.kind) != self.auto_class:
+            raise UserError(f"{task.name} needs another kind of head. Score it by itself.")
+        if task.name not in self._finished:
+            self._finished[task.name] = Finished(self.model, self.segments, task)
+        return self._finished[task.name]
+
+    def _fresh(self, config: Any) -> Any:
+        return transformers.AutoModel.from_config(config, dtype=torch.float32, **self.trust)
+
+
+def _inputs(batch: Batch, segments: bool) -> dict[str, Tensor]:
+    inputs = {"input_ids": batch.ids, "attention_mask": batch.real.long()}
+    return inputs | {"token_type_ids": batch.segments} if segments else inputs
+
+
+def _label_order(config: Any, task: Task) -> list[int]:
+    """The model's output for each of the task's classes. MNLI models disagree about the order."""
+    names = [str(config.id2label[index]).casefold() for index in range(config.num_labels)]
+    wanted = [name.casefold() for name in task.classes]
+    if wanted and set(wanted) <= set(names) and (task.is_own or len(wanted) == len(names)):
+        return [names.index(name) for name in wanted]
+    if len(names) != (len(wanted) or 1):
+        raise UserError(
+            f"The model has {len(names)} outputs and {task.name} needs {len(wanted) or 1}. "
+            "Name the task that it was fine-tuned on."
+        )
+    if wanted:
+        pairs = ", ".join(f"{a} as {b}" for a, b in zip(names, task.classes, strict=True))
+        log.warning("The model's labels are not named as %s's. Taking %s.", task.name, pairs)
+    return list(range(len(names)))
+
+
+def _plain_tokenizer(name: str, wrapped: Any) -> Tokenizer:
+    # Where the tokenizer's files are missing, transformers makes one that knows no word.
+    if not hasattr(wrapped, "backend_tokenizer") or len(wrapped) <= len(wrapped.all_special_ids):
+        raise UserError(f"{name} has no usable tokenizer. Save a tokenizer.json beside the model.")
+    tokenizer = Tokenizer.from_str(wrapped.backend_tokenizer.to_str())
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True
+    return tokenizer
+
+
+def _require_encoder(name: str, model: Any) -> None:
+    """An encoder's first state depends on the tokens after it."""
+    if not getattr(model.config, "is_encoder_decoder", False):
+        ids = torch.tensor([[5, 6, 7, 8], [5, 9, 10, 11]])
+        with torch.no_grad(), loading(name):
+            first = model.eval()(input_ids=ids, attention_mask=torch.ones_like(ids))[0][:, 0]
+        if not torch.allclose(first[0], first[1], rtol=0, atol=1e-6):
+            return
+    raise UserError(f"{name} is not a bidirectional encoder. Choose a model of BERT's kind.")
+
+
+def _longest_input(model: Any, tokenizer_limit: int) -> int | None:
+    positions = getattr(model.config, "max_position_embeddings", None) or _NO_LIMIT
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        positions -= padding + 1  # RoBERTa counts positions from just after its padding id
+    longest = min(limit for limit in (positions, tokenizer_limit) if limit > 0)
+    return int(longest) if longest < _NO_LIMIT else None

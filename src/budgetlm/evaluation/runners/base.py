@@ -1,0 +1,114 @@
+"""One model on one task, seed by seed. Each finished seed is stored, so that work can resume."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from budgetlm import __version__
+from budgetlm.errors import UserError
+from budgetlm.evaluation.models.base import Candidate
+from budgetlm.evaluation.progress import Progress
+from budgetlm.evaluation.results import Settings
+from budgetlm.evaluation.scores import Outcome
+from budgetlm.evaluation.tasks.data import TaskData
+from budgetlm.evaluation.tasks.examples import Example
+from budgetlm.io.files import content_hash, read_stored, write_stored
+from budgetlm.runtime.hardware import Hardware
+
+log = logging.getLogger(__name__)
+
+CHARS_PER_TOKEN = 4
+
+
+@dataclass
+class Job(ABC):
+    candidate: Candidate
+    data: TaskData
+    settings: Settings
+    hardware: Hardware
+    store: Path
+    """The folder of finished (task, seed) pairs."""
+
+    @abstractmethod
+    def run_seed(self, seed: int, progress: Progress, earlier: Sequence[Outcome]) -> Outcome:
+        """Score one seed. `earlier` holds the outcomes of the seeds before it."""
+
+    @abstractmethod
+    def seed_work(self, seed: int) -> float:
+        """Roughly the characters that pass through the model, which is known before tokenising."""
+
+    @property
+    def distinct_seeds(self) -> int:
+        """Without fine-tuning, a seed matters only if it draws an untrained model's weights."""
+        return self.settings.seeds if self.candidate.subject.kind == "untrained" else 1
+
+    def identity(self, seed: int) -> list[Any]:
+        """Everything that decides a seed's outcome. The number of seeds does not."""
+        task = self.data.task
+        return [
+            [__version__, self.candidate.subject.fingerprint, seed],
+            [self.hardware.device.type, self.hardware.precision],
+            self.settings.model_dump(exclude={"seeds"}),
+            [task.name, task.classes, task.text_columns, task.metrics],
+            [self.data.fingerprint(split) for split in self.data.scored],
+        ]
+
+    def key(self, seed: int) -> str:
+        return content_hash(self.identity(seed))
+
+    def stored_outcome(self, seed: int) -> Outcome | None:
+        try:
+            return read_stored(self._path(seed), Outcome)
+        except UserError:
+            return None  # missing or damaged, so it is run again
+
+    @cached_property
+    def kept(self) -> dict[int, Outcome]:
+        """The seeds that an earlier evaluation finished."""
+        found = {seed: self.stored_outcome(seed) for seed in range(self.distinct_seeds)}
+        return {seed: outcome for seed, outcome in found.items() if outcome}
+
+    def work(self) -> float:
+        left = (seed for seed in range(self.distinct_seeds) if seed not in self.kept)
+        return sum(map(self.seed_work, left))
+
+    def run(self, progress: Progress) -> list[Outcome]:
+        """One outcome for each seed of the protocol."""
+        outcomes: list[Outcome] = []
+        for seed in range(self.distinct_seeds):
+            if outcome := self.kept.get(seed):
+                note = "kept from before"
+            else:
+                outcome = self.run_seed(seed, progress, outcomes)
+                write_stored(self._path(seed), outcome)
+                note = f"{outcome.seconds:.0f} s, {progress.time_left()}"
+            scores = " / ".join(f"{split.score:.2f}" for split in outcome.splits.values())
+            log.info("%s: %s (%s)", self.name(seed), scores, note)
+            outcomes.append(outcome)
+        repeat = outcomes[0].model_copy(update={"seconds": 0.0})
+        return outcomes + [repeat] * (self.settings.seeds - len(outcomes))
+
+    def name(self, seed: int) -> str:
+        return f"{self.data.task.name}, seed {seed + 1} of {self.distinct_seeds}"
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Seed torch inside the block, and give the caller its random state back afterwards."""
+        with torch.random.fork_rng([self.hardware.device] if self.hardware.is_gpu else []):
+            torch.manual_seed(seed)
+            yield
+
+    def chars(self, examples: Sequence[Example]) -> int:
+        """The characters that the model reads in one pass over `examples`."""
+        longest = CHARS_PER_TOKEN * self.candidate.max_length(self.settings)
+        return sum(min(longest, 8 + sum(map(len, each.texts))) for each in examples)
+
+    def _path(self, seed: int) -> Path:
+        return self.store / f"{self.key(seed)}.json"

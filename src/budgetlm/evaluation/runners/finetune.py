@@ -1,0 +1,189 @@
+"""Fine-tuning on one task: tokenised once, then trained and scored for each seed."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from budgetlm.evaluation import predictor
+from budgetlm.evaluation.finetune.batches import Item
+from budgetlm.evaluation.finetune.loop import OnBatch, fine_tune, read_outputs
+from budgetlm.evaluation.formats.base import Format
+from budgetlm.evaluation.formats.choosing import format_for
+from budgetlm.evaluation.models.base import TaskModel
+from budgetlm.evaluation.progress import Progress
+from budgetlm.evaluation.results import RateTrial
+from budgetlm.evaluation.runners.base import Job
+from budgetlm.evaluation.scores import Outcome, score
+from budgetlm.evaluation.tasks import glue_archive
+from budgetlm.evaluation.tasks.data import Rows
+from budgetlm.evaluation.tasks.examples import Example
+
+log = logging.getLogger(__name__)
+
+# A training step costs about three forward passes.
+_PASSES_PER_STEP = 3
+
+
+@dataclass
+class FineTuningJob(Job):
+    """Seed 0 also answers the test rows and is the one saved, so that no score picks the model.
+
+    If the protocol tries several rates, seed 0 does that too, and later seeds take its choice.
+    """
+
+    save: Path | None = None
+
+    @property
+    def distinct_seeds(self) -> int:
+        return self.settings.seeds
+
+    def identity(self, seed: int) -> list[Any]:
+        tests = {s: [each.texts for each in rows.examples] for s, rows in self._tests(seed).items()}
+        return [*super().identity(seed), tests]
+
+    def stored_outcome(self, seed: int) -> Outcome | None:
+        if seed == 0 and self.save and not predictor.is_saved(self.save, self.key(0)):
+            return None
+        return super().stored_outcome(seed)
+
+    def run_seed(self, seed: int, progress: Progress, earlier: Sequence[Outcome]) -> Outcome:
+        task, started = self.data.task, time.monotonic()
+        rates = [earlier[0].lr] if earlier and earlier[0].lr else self._rates
+        asked = {**self._scored_items}
+        asked |= {
+            stem: self._form.encode(rows.examples) for stem, rows in self._tests(seed).items()
+        }
+        passes = len(rates) * _PASSES_PER_STEP * self.settings.epochs * len(self._train_items)
+        passes += sum(map(len, asked.values()))
+        with progress.part(self.name(seed), self.seed_work(seed)) as advance:
+            model, lr, trials = self._best_model(
+                seed, rates, lambda items: advance(_PASSES_PER_STEP * items / passes)
+            )
+            answers = {
+                split: self._answer(
+                    model, rows.examples, asked[split], lambda n: advance(n / passes)
+                )
+                for split, rows in (self.data.scored | self._tests(seed)).items()
+            }
+        if seed == 0 and self.save and not predictor.is_saved(self.save, self.key(0)):
+            assert isinstance(model, TaskModel)
+            predictor.save(
+                self.save,
+                model,
+                task=task,
+                form=self._form,
+                settings=self.settings,
+                pad_id=self.candidate.pad_id,
+                key=self.key(0),
+            )
+        return Outcome(
+            splits={
+                split: score(task, rows.examples, answers[split])
+                for split, rows in self.data.scored.items()
+            },
+            tests={
+                stem: [glue_archive.spell(task, answer) for answer in answers[stem]]
+                for stem in self._tests(seed)
+            },
+            seconds=time.monotonic() - started,
+            lr=lr if len(self._rates) > 1 else None,
+            rate_trials=trials,
+        )
+
+    def seed_work(self, seed: int) -> float:
+        asked = (self.data.scored | self._tests(seed)).values()
+        epochs = self.settings.epochs * (1 if seed else len(self._rates))
+        training = _PASSES_PER_STEP * epochs * self.chars(self._train)
+        return training + sum(self.chars(rows.examples) for rows in asked)
+
+    def _best_model(
+        self, seed: int, rates: Sequence[float], on_batch: OnBatch
+    ) -> tuple[nn.Module, float, list[RateTrial]]:
+        """The model that does best on held-out training rows, its rate, and each rate's score."""
+        if len(rates) == 1:
+            return self._model(seed, rates[0], on_batch), rates[0], []
+        held = self.data.training_split(self.settings).tuning
+        items, trials = self._form.encode(held), list[RateTrial]()
+        for lr in rates:
+            model = self._model(seed, lr, on_batch)
+            answers = self._answer(model, held, items, lambda items: None)
+            trials.append(RateTrial(lr=lr, score=score(self.data.task, held, answers).score))
+            if max(trials, key=lambda trial: trial.score) is trials[-1]:
+                best = model, lr
+        return *best, trials
+
+    def _model(self, seed: int, lr: float, on_batch: OnBatch) -> nn.Module:
+        if not self.settings.epochs:
+            return self.candidate.finished(self.data.task)
+        with self.seeded(seed):
+            backbone = self.candidate.backbone(self.settings.dropout)
+            model = TaskModel(backbone, self._form, self.settings)
+            fine_tune(
+                model,
+                self._form,
+                self._train_items,
+                settings=self.settings.model_copy(update={"lr": lr}),
+                seed=seed,
+                pad_id=self.candidate.pad_id,
+                hardware=self.hardware,
+                on_batch=on_batch,
+            )
+        return model
+
+    def _answer(
+        self,
+        model: nn.Module,
+        examples: Sequence[Example],
+        items: Sequence[Item],
+        on_batch: OnBatch,
+    ) -> list[Any]:
+        readings = read_outputs(
+            model,
+            self._form,
+            items,
+            pad_id=self.candidate.pad_id,
+            hardware=self.hardware,
+            on_batch=on_batch,
+        )
+        return self._form.answers(examples, items, readings)
+
+    def _tests(self, seed: int) -> dict[str, Rows]:
+        return {} if seed else self.data.tests
+
+    @cached_property
+    def _rates(self) -> list[float]:
+        rates = self.settings.rates(self.candidate.width)
+        can_choose = self.settings.epochs and self.data.training_split(self.settings).tuning
+        return rates if can_choose else [rates[len(rates) // 2]]
+
+    @cached_property
+    def _train(self) -> list[Example]:
+        return self.data.training_split(self.settings).train if self.settings.epochs else []
+
+    @cached_property
+    def _form(self) -> Format:
+        length = self.candidate.max_length(self.settings)
+        task = self.data.task
+        # A user's numbers may be of any size, whatever the protocol.
+        standardise = self.settings.standardise or task.is_own
+        return format_for(task, self.candidate.tokenizer, length, self._train, standardise)
+
+    @cached_property
+    def _train_items(self) -> list[Item]:
+        return self._form.encode(self._train)
+
+    @cached_property
+    def _scored_items(self) -> dict[str, list[Item]]:
+        task, length = self.data.task, self._form.max_length
+        items = {name: self._form.encode(rows.examples) for name, rows in self.data.scored.items()}
+        full = [len(item) == length for split in items.values() for item in split]
+        if task.kind != "span" and sum(full) > 0.05 * len(full):
+            share = f"{sum(full) / len(full):.0%}"
+            log.info("%s: %s of the scored rows are cut at %d tokens.", task.name, share, length)
+        return items

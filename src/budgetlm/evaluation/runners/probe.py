@@ -1,0 +1,92 @@
+"""A linear probe: ridge regression from a frozen encoder's word states to each word's tag."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+
+from budgetlm.evaluation.finetune.batches import Item, collate, shortest_first
+from budgetlm.evaluation.finetune.loop import TOKENS_SCORED_AT_ONCE, OnBatch
+from budgetlm.evaluation.formats.base import as_row
+from budgetlm.evaluation.models.base import Backbone
+from budgetlm.evaluation.progress import Progress
+from budgetlm.evaluation.runners.base import Job
+from budgetlm.evaluation.scores import Outcome, score
+from budgetlm.evaluation.tasks.examples import Example
+
+_NO_WORD = -1
+
+
+class ProbeJob(Job):
+    def run_seed(self, seed: int, progress: Progress, earlier: Sequence[Outcome]) -> Outcome:
+        # scikit-learn takes a second to import, and only this suite needs it.
+        from sklearn.linear_model import RidgeClassifier
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        started, train, splits = time.monotonic(), self._train, {}
+        sentences = len(train) + sum(len(rows.examples) for rows in self.data.scored.values())
+        with self.seeded(seed):
+            backbone = self.candidate.backbone(dropout=0.0).to(self.hardware.device).eval()
+        with progress.part(self.name(seed), self.seed_work(seed)) as advance:
+
+            def states(examples: Sequence[Example]) -> np.ndarray:
+                return self.word_states(backbone, examples, lambda n: advance(n / sentences))
+
+            # In float64, since normalised states make the regression's matrix nearly singular.
+            probe = make_pipeline(StandardScaler(copy=False), RidgeClassifier(copy_X=False))
+            probe.fit(states(train), [tag for each in train for tag in each.label])
+            for name, rows in self.data.scored.items():
+                tags = iter(probe.predict(states(rows.examples)).tolist())
+                answers = [tuple(next(tags) for _ in each.label) for each in rows.examples]
+                splits[name] = score(self.data.task, rows.examples, answers)
+        return Outcome(splits=splits, seconds=time.monotonic() - started, method="linear probe")
+
+    def seed_work(self, seed: int) -> float:
+        scored = sum(self.chars(rows.examples) for rows in self.data.scored.values())
+        return self.chars(self._train) + scored
+
+    @torch.inference_mode()
+    def word_states(
+        self, backbone: Backbone, examples: Sequence[Example], on_batch: OnBatch
+    ) -> np.ndarray:
+        """(words, width): the mean of the last layer's states over each word's tokens."""
+        length, device = self.candidate.max_length(self.settings), self.hardware.device
+        items = list(word_items(self.candidate.tokenizer, examples, length))
+        words = sum(len(each.texts) for each in examples)
+        sums = torch.zeros(words, backbone.width, dtype=torch.float64)
+        counts = torch.zeros(words, dtype=torch.float64)
+        for indexes in shortest_first(items, TOKENS_SCORED_AT_ONCE[device.type]):
+            batch = collate([items[index] for index in indexes], self.candidate.pad_id)
+            with self.hardware.autocast():
+                states = backbone(batch.to(device))[0].cpu()
+            word = batch.targets[..., 0]
+            used = batch.real & (word != _NO_WORD)
+            sums.index_add_(0, word[used], states[used].double())
+            counts += word[used].bincount(minlength=words)
+            on_batch(len(indexes))
+        return sums.div_(counts.clamp(min=1)[:, None]).numpy()
+
+    @property
+    def _train(self) -> list[Example]:
+        return self.data.training_split(self.settings).train
+
+
+def word_items(tokenizer: Tokenizer, examples: Sequence[Example], length: int) -> Iterator[Item]:
+    """Items whose targets number each token's word, counting on from sentence to sentence.
+
+    The words are joined by spaces, which every tokenizer reads as it was trained to. A sentence of
+    more than `length` tokens is read in several parts.
+    """
+    tokenizer.enable_truncation(length)
+    encodings = tokenizer.encode_batch([" ".join(each.texts) for each in examples])
+    first_word = 0
+    for index, (example, encoding) in enumerate(zip(examples, encodings, strict=True)):
+        ends = np.cumsum([len(word) + 1 for word in example.texts]) - 1
+        for part in (encoding, *encoding.overflowing):
+            word = first_word + ends.searchsorted([end for _, end in part.offsets])
+            word[np.array(part.special_tokens_mask, dtype=bool)] = _NO_WORD
+            yield Item(index, (as_row(part),), word[:, None])
+        first_word += len(example.texts)

@@ -1,0 +1,60 @@
+"""Minimal pairs: whether a pretrained model, as it is, prefers the acceptable sentence."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+
+from budgetlm.evaluation.finetune.loop import TOKENS_SCORED_AT_ONCE, OnBatch
+from budgetlm.evaluation.models.scorers import SentenceScorer
+from budgetlm.evaluation.progress import Progress
+from budgetlm.evaluation.runners.base import CHARS_PER_TOKEN, Job
+from budgetlm.evaluation.scores import Outcome, score
+
+
+class ZeroShotJob(Job):
+    def run_seed(self, seed: int, progress: Progress, earlier: Sequence[Outcome]) -> Outcome:
+        started, texts = time.monotonic(), self._texts
+        with self.seeded(seed):
+            scorer = self.candidate.scorer().to(self.hardware.device).eval()
+        with progress.part(self.name(seed), self.seed_work(seed)) as advance:
+            found = self.sentence_scores(scorer, texts, lambda n: advance(n / len(texts)))
+        splits = {}
+        for name, rows in self.data.scored.items():
+            margins = [found[each.texts[0]] - found[each.texts[1]] for each in rows.examples]
+            splits[name] = score(self.data.task, rows.examples, margins)
+        return Outcome(splits=splits, seconds=time.monotonic() - started, method=scorer.method)
+
+    def seed_work(self, seed: int) -> float:
+        """A masked model reads each sentence once for each of its tokens."""
+        return sum(len(text) ** 2 for text in self._texts) / CHARS_PER_TOKEN
+
+    @torch.inference_mode()
+    def sentence_scores(
+        self, scorer: SentenceScorer, texts: Sequence[str], on_batch: OnBatch
+    ) -> dict[str, float]:
+        """Sentences of one length are scored together, so that nothing is padded."""
+        tokenizer, device = self.candidate.tokenizer, self.hardware.device
+        tokenizer.enable_truncation(self.candidate.max_length(self.settings))
+        by_length = defaultdict(list)
+        for text, encoding in zip(texts, tokenizer.encode_batch(texts), strict=True):
+            by_length[len(encoding)].append((text, encoding))
+        scores: dict[str, float] = {}
+        for length, group in by_length.items():
+            size = max(1, TOKENS_SCORED_AT_ONCE[device.type] // scorer.tokens_read(length))
+            for start in range(0, len(group), size):
+                batch, encodings = zip(*group[start : start + size], strict=True)
+                ids = torch.tensor([each.ids for each in encodings], device=device)
+                special = torch.tensor([each.special_tokens_mask for each in encodings])
+                with self.hardware.autocast():
+                    found = scorer(ids, (special == 0).to(device))
+                scores.update(zip(batch, found.tolist(), strict=True))
+                on_batch(len(batch))
+        return scores
+
+    @property
+    def _texts(self) -> list[str]:
+        """Each sentence once, so that two equal ones tie exactly."""
+        examples = (each for rows in self.data.scored.values() for each in rows.examples)
+        return list(dict.fromkeys(text for each in examples for text in each.texts))

@@ -1,0 +1,118 @@
+"""From one seed's answers to its scores, and from all seeds' scores to a task's result."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean, median
+from typing import Any
+
+from pydantic import Field
+
+from budgetlm.evaluation import metrics
+from budgetlm.evaluation.baselines import majority_answers, tfidf_answers
+from budgetlm.evaluation.results import (
+    FINE_TUNING,
+    RateTrial,
+    Score,
+    Settings,
+    TaskResult,
+    task_score,
+)
+from budgetlm.evaluation.tasks.data import TaskData
+from budgetlm.evaluation.tasks.examples import Example
+from budgetlm.evaluation.tasks.suites import Task
+from budgetlm.spec import Spec, Stored
+
+
+class Scored(Spec):
+    """One seed on one split."""
+
+    score: Score
+    metrics: dict[str, Score]
+    categories: dict[str, Score]
+    collapsed: bool
+
+
+class Outcome(Stored):
+    """One finished (task, seed) pair, as it is kept for resuming."""
+
+    splits: dict[str, Scored]
+    tests: dict[str, list[str]] = Field(default_factory=dict)
+    """The answers for each file of a test submission."""
+    seconds: float
+    method: str = FINE_TUNING
+    lr: float | None = None
+    """The rate that was chosen, if the protocol tries several."""
+    rate_trials: list[RateTrial] = Field(default=[])
+
+
+def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> Scored:
+    found = _metrics(task, examples, answers)
+    members = defaultdict(list)
+    for index, example in enumerate(examples if task.by_group else ()):
+        members[example.group].append(index)
+    categories = {
+        name: _headline(task, _metrics(task, [examples[i] for i in at], [answers[i] for i in at]))
+        for name, at in sorted(members.items())
+    }
+    return Scored(
+        score=_headline(task, found),
+        metrics=found,
+        categories=categories if len(categories) > 1 else {},
+        collapsed=metrics.is_collapsed(answers),
+    )
+
+
+def task_results(
+    data: TaskData, outcomes: Sequence[Outcome], settings: Settings, with_tfidf: bool
+) -> dict[str, TaskResult]:
+    """A result for each scored split, under the name that it is reported by."""
+    task, train = data.task, data.train.examples
+    trained = data.training_split(settings).train if settings.epochs else []
+    results = {}
+    for split in task.scored:
+        rows, seeds = data.scored[split.name], [each.splits[split.name] for each in outcomes]
+        scores = [seed.score for seed in seeds]
+        collapsed = [number for number, seed in enumerate(seeds) if seed.collapsed]
+        official = task.train_rows in (None, len(train)) and len(rows.examples) == split.rows
+        tfidf = tfidf_answers(task, trained, rows.examples) if with_tfidf else None
+        results[split.key or task.name] = TaskResult(
+            metric=task.metric,
+            score=task_score(scores),
+            scores=scores,
+            collapsed=bool(collapsed),
+            collapsed_seeds=collapsed,
+            metrics=_medians([seed.metrics for seed in seeds]),
+            categories=_medians([seed.categories for seed in seeds]),
+            majority=_baseline(task, rows.examples, majority_answers(task, train, rows.examples)),
+            tfidf=_baseline(task, rows.examples, tfidf),
+            method=outcomes[0].method,
+            lr=outcomes[0].lr,
+            rate_trials=outcomes[0].rate_trials,
+            averaged=split.averaged,
+            split=split.name,
+            fingerprint=data.fingerprint(split.name),
+            train_rows=len(train),
+            trained_rows=len(trained),
+            scored_rows=len(rows.examples),
+            skipped_rows=data.train.skipped + rows.skipped,
+            complete=None if task.is_own else official,
+            seconds=round(sum(each.seconds for each in outcomes), 2),
+        )
+    return results
+
+
+def _metrics(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> dict[str, float]:
+    labels, groups = [each.label for each in examples], [each.group for each in examples]
+    return metrics.compute(task.metrics, answers, labels, groups)
+
+
+def _headline(task: Task, found: Mapping[str, float]) -> float:
+    return fmean(found[name] for name in task.metric.split("+"))
+
+
+def _medians(seeds: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {name: median(seed[name] for seed in seeds) for name in seeds[0]}
+
+
+def _baseline(task: Task, scored: Sequence[Example], answers: Sequence[Any] | None) -> float | None:
+    return None if answers is None else _headline(task, _metrics(task, scored, answers))

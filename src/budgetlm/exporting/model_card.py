@@ -1,0 +1,57 @@
+"""The model card. Like a leaderboard entry, it holds no path, user name or host name."""
+
+import re
+import shlex
+
+from budgetlm.clock import budget_flag, budget_words
+from budgetlm.evaluation.results import read_evaluations
+from budgetlm.io import text
+from budgetlm.io.templates import render
+from budgetlm.runs import Run
+
+_PUBLIC_SOURCE = re.compile(r"(builtin:|hf://)[\w./@:-]+")
+
+
+def model_card(run: Run, name: str, architecture: str, remote_code: bool) -> str:
+    result, sources = run.result, run.order.data.public_sources
+    # Only the newest of each kind, and no table of the user's own, whose name may be private.
+    evaluations = {
+        (each.suite, each.protocol.hash, each.data_fingerprint): each
+        for each in read_evaluations(run.folder)
+        if each.suite != "own" and each.average is not None
+    }
+    sources = [source for source in sources if _PUBLIC_SOURCE.fullmatch(source)]
+    return render(
+        "budgetlm.exporting",
+        "card.md.jinja",
+        name=name,
+        quoted_name=repr(text.plain(name).replace("`", "")),
+        architecture=architecture,
+        remote_code=remote_code,
+        recipe=run.recipe,
+        result=result,
+        versions=run.environment.versions,
+        budget=budget_words(result.budget_s, result.budget_tokens),
+        sources=sources,
+        local_text=not sources or len(run.order.data.sources) > len(sources),
+        evaluations=list(evaluations.values()),
+        command=_command(run, sources),
+    )
+
+
+def _command(run: Run, sources: list[str]) -> str:
+    result, data = run.result, run.order.data
+    unit, amount = budget_flag(result.budget_s, result.budget_tokens)
+    words = ["budgetlm", "train", "--recipe", "recipe.json", f"--{unit}", amount]
+    words += ["--seed", str(result.seed), "--device", result.device]
+    words += ["--precision", result.precision, "--compile" if result.compiled else "--no-compile"]
+    words += ["--devices", str(result.devices)] if result.devices > 1 else []
+    words += ["--init", "EARLIER_RUN"] if result.continued_from else []
+    named = len(data.sources) <= 1 and all(map(_PUBLIC_SOURCE.fullmatch, data.sources))
+    if sources and named and not data.validation and (result.continued_from or not data.tokenizer):
+        words += ["--data", *sources]
+        words += ["--vocab-size", str(data.vocab_size)] if data.vocab_size else []
+        words += ["--text-column", text.plain(data.text_column)] if data.text_column else []
+    else:
+        words += ["--data", "CORPUS"]
+    return shlex.join(words)

@@ -1,0 +1,1 @@
+"""Files, text, logs, pages and plots: everything that budgetlm writes or shows."""

@@ -1,0 +1,181 @@
+"""Whether one recipe beats another on the same track."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import get_args
+
+from budgetlm.analysis import Verdict, difference, seeds_to_settle
+from budgetlm.errors import UserError, suggest
+from budgetlm.io.text import plain
+from budgetlm.leaderboard import noise
+from budgetlm.leaderboard.checks import overruns
+from budgetlm.leaderboard.official import track_id, track_title
+from budgetlm.leaderboard.rows import Measure, label_of, summarise
+from budgetlm.leaderboard.sides import Versions, read_side
+from budgetlm.leaderboard.stored_recipes import present_hash, rebuild
+from budgetlm.leaderboard.submission import Submission
+from budgetlm.leaderboard.tracks import Track, differences, track_of
+from budgetlm.spec import Spec
+
+
+class Side(Spec):
+    name: str
+    mean: float
+    ci: tuple[float, float] | None
+    seeds: int
+    more_seeds: int | None
+    """For an 80% chance of a verdict, if the gap is what it seems. 0 once there is a verdict, and
+    None if a thousand would not do."""
+
+
+class Finding(Spec):
+    measure: Measure
+    rows: tuple[Side, Side]
+    difference: float
+    """The first side minus the second."""
+    ci: tuple[float, float] | None
+    """None when a side has one seed."""
+    verdict: Verdict
+    """On the first side."""
+
+
+class Comparison(Finding):
+    track: str
+    track_title: str
+    val_loss: Finding | None
+    """The proxy's own finding, when the verdict rests on the downstream average."""
+    notes: list[str]
+
+
+def compare(
+    a: Path | str,
+    b: Path | str,
+    *,
+    board: Path | str | None = None,
+    track: str | None = None,
+    measure: str | None = None,
+) -> Comparison:
+    """Compare two recipes, each given as a run, a result file, a folder of either, or a row.
+
+    `measure` is by default `average` for evaluated runs and `val_loss` for others. `track`
+    chooses among the tracks of a board: give an id, or the start of one.
+    """
+    if measure not in (None, *get_args(Measure)):
+        raise UserError(
+            f"There is no measure {measure}. {suggest(str(measure), get_args(Measure))}"
+        )
+    found = [(str(name), *read_side(name, board)) for name in (a, b)]
+    if track is not None:
+        found = [(name, _on_track(name, runs, track), spans) for name, runs, spans in found]
+    ours, theirs = (_offers(*side, scored=measure != "val_loss") for side in found)
+    shared = _shared_track(ours, theirs, ambiguous=all(spans for _, _, spans in found))
+    scored = shared.scoring is not None
+    if measure == "average" and not scored:
+        raise UserError("No run was evaluated. Run `budgetlm eval`, or use --measure val_loss.")
+    first, second = sides = ours[shared], theirs[shared]
+    for name, runs in zip((a, b), sides, strict=True):
+        _check_one_recipe(str(name), runs)
+    return Comparison(
+        **dict(_finding(first, second, "average" if scored else "val_loss")),
+        track=track_id(shared),
+        track_title=plain(track_title(shared)),
+        val_loss=_finding(first, second, "val_loss") if scored else None,
+        notes=[plain(note) for note in _notes(first, second)],
+    )
+
+
+def _on_track(name: str, runs: list[Versions], wanted: str) -> list[Versions]:
+    kept = [[each for each in run if track_id(track_of(each)).startswith(wanted)] for run in runs]
+    if not any(kept):
+        known = sorted({track_id(track_of(run[0])) for run in runs})
+        raise UserError(f"{name} has no run on the track {wanted}. It is on: {', '.join(known)}.")
+    return [[*chosen, run[-1]] for chosen, run in zip(kept, runs, strict=True) if chosen]
+
+
+def _offers(
+    name: str, runs: list[Versions], spans: bool, scored: bool
+) -> dict[Track, list[Submission]]:
+    """The tracks that a side can stand on. A folder stands only where all of its runs do."""
+    entries = [run[:-1] if scored and run[0].evaluation else run[-1:] for run in runs]
+    offers: dict[Track, list[Submission]] = {}
+    for run in entries:
+        for track, newest in {track_of(each): each for each in reversed(run)}.items():
+            offers.setdefault(track, []).append(newest)
+    if spans:
+        return offers
+    newest_first = dict.fromkeys(map(track_of, entries[0]))
+    if whole := {track: offers[track] for track in newest_first if len(offers[track]) == len(runs)}:
+        return whole
+    usual = track_of(entries[0][0])
+    odd = next(run for run in entries if usual not in map(track_of, run))
+    raise _unlike(f"{name} holds runs of unlike tracks", usual, track_of(odd[0]))
+
+
+def _shared_track(
+    a: dict[Track, list[Submission]], b: dict[Track, list[Submission]], ambiguous: bool
+) -> Track:
+    shared = [track for track in a if track in b]
+    if not shared:
+        nearest = min(((x, y) for x in a for y in b), key=lambda pair: len(differences(*pair)))
+        raise _unlike("The two sides are on unlike tracks", *nearest)
+    if len(shared) > 1 and ambiguous:
+        lines = [plain(f"{track_id(track)}  {track_title(track)}") for track in shared]
+        raise UserError("\n  ".join(["Both are on several tracks. Choose with --track:", *lines]))
+    return shared[0]
+
+
+def _unlike(subject: str, a: Track, b: Track) -> UserError:
+    same_training = a.without_scoring() == b.without_scoring()
+    fix = (
+        "Evaluate all runs in the same way, or use --measure val_loss."
+        if same_training
+        else "Train all runs with the same device, budget, corpus and start."
+    )
+    return UserError("\n  ".join([f"{subject}:", *differences(a, b)]) + f"\n{fix}")
+
+
+def _check_one_recipe(name: str, runs: list[Submission]) -> None:
+    recipes = {present_hash(run.recipe): label_of([run]) for run in runs}
+    if len(recipes) > 1:
+        raise UserError(
+            plain(
+                f"{name} stands for several recipes: {', '.join(sorted(recipes.values()))}. "
+                "Name one row in full, or a folder that holds one recipe's seeds."
+            )
+        )
+
+
+def _finding(a: list[Submission], b: list[Submission], measure: Measure) -> Finding:
+    estimates = summarise(a, measure), summarise(b, measure)
+    gap = difference(*estimates, higher_is_better=measure == "average")
+    needed = seeds_to_settle(*estimates) if gap.verdict == "cannot tell" else 0
+    first, second = (
+        Side(
+            name=plain(label_of(runs)),
+            mean=each.mean,
+            ci=each.ci,
+            seeds=each.seeds,
+            more_seeds=None if needed is None else max(0, needed - each.seeds),
+        )
+        for runs, each in zip((a, b), estimates, strict=True)
+    )
+    return Finding(
+        measure=measure, rows=(first, second), difference=gap.mean, ci=gap.ci, verdict=gap.verdict
+    )
+
+
+def _notes(a: list[Submission], b: list[Submission]) -> Iterator[str]:
+    runs = {run.result.run_id: run for run in a + b}
+    if len(runs) < len(a) + len(b):
+        yield "Some runs are on both sides."
+    if len({rebuild(side[0].recipe).objective.kind for side in (a, b)}) > 1:
+        yield "The objectives differ, so the losses do not compare. Use a downstream score."
+    for side in a, b:
+        if len({run.result.seed for run in side}) < len(side):
+            yield f"{label_of(side)} repeats a seed. Runs of one seed count once: vary --seed."
+    speeds = noise.machine_speeds([run.result for run in runs.values()])
+    for run_id, run in runs.items():
+        called = f"Seed {run.result.seed} of {label_of([run])}"
+        if noise.is_unusual(speeds[run_id]):
+            yield f"{called} ran on a machine at {speeds[run_id]:.0%} of the others' speed."
+        yield from (f"{called}: {overrun}" for overrun in overruns(run.result))

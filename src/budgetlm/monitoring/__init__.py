@@ -1,1 +1,0 @@
-"""Looking at one run, while it trains or afterwards."""

@@ -1,0 +1,43 @@
+"""What a recipe amounts to, worked out without allocating a model or reading any data."""
+
+from pathlib import Path
+
+from budgetlm.clock import Budget
+from budgetlm.model.counting import Params, count_params
+from budgetlm.recipe import Recipe
+from budgetlm.recipe.files import Overrides, load_table
+from budgetlm.recipe.sizing import size
+from budgetlm.runtime.devices import card_of
+from budgetlm.runtime.hardware import choose_hardware
+from budgetlm.spec import Spec
+
+USUAL_BUDGET = Budget(seconds=3600.0)
+
+
+class Description(Spec):
+    recipe: Recipe
+    params: Params
+    chosen: list[str]
+    """The keys that the recipe leaves open, here filled in for the budget and device."""
+
+
+def describe(
+    recipe: str | Path = "default",
+    overrides: Overrides = None,
+    *,
+    hours: float | None = None,
+    minutes: float | None = None,
+    seconds: float | None = None,
+    tokens: int | None = None,
+    device: str = "auto",
+) -> Description:
+    """Resolve a recipe. What it leaves open is sized for the budget, by default one hour."""
+    amounts = (hours, minutes, seconds, tokens)
+    budget = USUAL_BUDGET if amounts == (None,) * 4 else Budget.of(*amounts)
+    sized = size(load_table(recipe, overrides), budget, card_of(choose_hardware(device)))
+    params = count_params(sized.recipe.model)
+    return Description(recipe=sized.recipe, params=params, chosen=sized.chosen)
+
+
+def sized_recipe(recipe: str | Path, overrides: Overrides = None) -> Recipe:
+    return describe(recipe, overrides).recipe

@@ -1,0 +1,210 @@
+"""Recipes as people write them: a file, what it extends and `--set`, merged into one table."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from budgetlm.errors import UserError, suggest
+from budgetlm.model.architecture import ModelSpec
+from budgetlm.recipe import Recipe
+
+Table = dict[str, Any]
+Overrides = Sequence[str] | Mapping[str, Any] | None
+"""Either `["model.depth=4"]` or `{"model.depth": 4}`."""
+
+SHIPPED = Path(__file__).parents[1] / "recipes"
+STUDIES = SHIPPED / "studies"
+MAX_BYTES = 100_000
+MAX_NESTING = 8
+MAX_ANCESTORS = 16
+
+
+def shipped_recipes() -> list[str]:
+    paths = (path.relative_to(SHIPPED).with_suffix("") for path in SHIPPED.rglob("*.toml"))
+    names = (path.as_posix() for path in paths if path.parts[0] != STUDIES.name)
+    return sorted(names, key=lambda name: ("/" in name, re.sub(r"\d+", _widened, name)))
+
+
+def _widened(number: re.Match[str]) -> str:
+    """So that depth 4 sorts before depth 12."""
+    return number[0].zfill(6)
+
+
+def load_table(recipe: str | Path, overrides: Overrides = None) -> Table:
+    """The recipe's keys, not yet checked and with its open sizes still missing."""
+    table = _default_kinds()
+    lineage = _lineage(find_recipe(recipe, Path()))
+    for _, own in reversed(lineage):
+        table = merge(table, own)
+    path, own = lineage[0]
+    name = path.stem
+    if path.is_relative_to(SHIPPED):
+        name = path.relative_to(SHIPPED).with_suffix("").as_posix()
+    table |= {"name": own.get("name", name), "description": own.get("description", "")}
+    return merge(table, override_table(overrides))
+
+
+def merge(parent: Table, child: Table) -> Table:
+    """The child's keys over the parent's. A table whose `kind` changes starts afresh."""
+    if "kind" in child and child["kind"] != parent.get("kind"):
+        return child
+    merged = dict(parent)
+    if "ffn_ratio" in child:  # a width that is given wins over a ratio, unless it is older
+        merged.pop("ffn_width", None)
+    for key, value in child.items():
+        both_tables = isinstance(value, dict) and isinstance(parent.get(key), dict)
+        merged[key] = merge(parent[key], value) if both_tables else value
+    return merged
+
+
+def short_settings(table: Table) -> tuple[float, Table]:
+    """Below how many tokens `[short]` applies, and the recipe with its open keys filled from it."""
+    own = dict(table)
+    offers = dict(short) if isinstance(short := own.pop("short"), dict) else {}
+    below = offers.pop("below_tokens", -1)
+    if type(below) not in (int, float) or not below >= 0:
+        raise UserError(
+            f"Recipe {table.get('name')}: short needs below_tokens, a count such as 1e8. "
+            "0 turns it off."
+        )
+    return below, merge(_with_kinds(offers, own), own)
+
+
+def _with_kinds(offers: Table, own: Table) -> Table:
+    """An offer that names no kind is for the recipe's own."""
+    filled = {"kind": own["kind"]} if "kind" in own else {}
+    for key, value in offers.items():
+        both_tables = isinstance(value, dict) and isinstance(own.get(key), dict)
+        filled[key] = _with_kinds(value, own[key]) if both_tables else value
+    return filled
+
+
+def override_table(overrides: Overrides) -> Table:
+    """One table for all overrides, so that a new `kind` never erases a key set before it."""
+    if isinstance(overrides, str):
+        overrides = [overrides]
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse, overrides or [])
+    table: Table = {}
+    for key, value in pairs:
+        *parents, last = key.split(".")
+        inner = table
+        for parent in parents:
+            inner = inner.setdefault(parent, {})
+            if not isinstance(inner, dict):
+                raise UserError(f"--set gives {parent} a value, and also sets {key}. Keep one.")
+        inner[last] = value
+    _check_nesting(table, "--set")
+    return table
+
+
+def override_flags(overrides: Overrides) -> list[str]:
+    """As words of a command line."""
+    if isinstance(overrides, Mapping):
+        overrides = [f"{key}={toml_value(value)}" for key, value in overrides.items()]
+    texts = [overrides] if isinstance(overrides, str) else overrides or []
+    return [word for text in texts for word in ("--set", text)]
+
+
+def dotted(table: Table) -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}.{inner}", leaf) for inner, leaf in dotted(value))
+        else:
+            yield key, value
+
+
+def toml_value(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml_value, value))}]"
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {toml_value(leaf)}' for key, leaf in dotted(value))} }}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _parse(override: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not (key and equals and text):
+        raise UserError(f"--set {override} needs the form KEY=VALUE, such as model.depth=4.")
+    if text in ("True", "False"):
+        return key, text == "True"
+    try:
+        return key, tomllib.loads(f"value = {'0' if text[0] == '.' else ''}{text}")["value"]
+    except (ValueError, RecursionError):
+        return key, text  # a bare word, such as gelu
+
+
+def _default_kinds() -> Table:
+    """So that a recipe can change one key of a slot that it never names."""
+    defaults = {name: field.default for name, field in ModelSpec.model_fields.items()}
+    slots = {name: {"kind": spec.kind} for name, spec in defaults.items() if hasattr(spec, "kind")}
+    return {"model": slots, "objective": {"kind": "masked"}, "optim": {"kind": "adamw"}}
+
+
+def find_recipe(name: str | Path, folder: Path) -> Path:
+    if isinstance(name, str) and name in shipped_recipes():
+        return SHIPPED / f"{name}.toml"
+    path = folder / Path(name).expanduser()
+    if path.is_dir() and (path / "recipe.json").is_file():
+        return path / "recipe.json"
+    if path.is_file():
+        return path
+    if path.suffix or path.exists():
+        raise UserError(f"There is no recipe file {path}. Check the path.")
+    raise UserError(f"There is no recipe named {name}. {suggest(str(name), shipped_recipes())}")
+
+
+def _lineage(path: Path) -> list[tuple[Path, Table]]:
+    """The file's own table, then its parent's, and so on."""
+    lineage = [(path, read_table(path))]
+    while (parent := lineage[-1][1].pop("extends", None)) is not None:
+        if not isinstance(parent, str):
+            raise UserError(f'{path}: extends takes one name, such as extends = "default".')
+        path = find_recipe(parent, path.parent)
+        if any(path.samefile(seen) for seen, _ in lineage):
+            raise UserError(f"{path} extends itself, directly or not. Change its `extends`.")
+        if len(lineage) > MAX_ANCESTORS:
+            raise UserError(f"{lineage[0][0]} extends more than {MAX_ANCESTORS} recipes in turn.")
+        lineage.append((path, read_table(path)))
+    return lineage
+
+
+def read_table(path: Path, noun: str = "recipe", start: str = 'extends = "default"') -> Table:
+    """A recipe's or a study's own keys."""
+    form = "JSON" if path.suffix.lower() == ".json" else "TOML"
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is past a {noun}'s limit of {MAX_BYTES:,} bytes.")
+        text = path.read_text(encoding="utf-8-sig")
+        table = json.loads(text) if form == "JSON" else tomllib.loads(text)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it with that encoding.") from None
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:
+        raise UserError(
+            f"{path} is not valid {form}: {error}. Check that line, and that the file is UTF-8 "
+            "with straight quotes."
+        ) from None
+    if not (table and isinstance(table, dict)):
+        raise UserError(f"{path} holds no {noun}. Start it with {start}.")
+    _check_nesting(table, path)
+    if table.get("schema", 1) not in range(Recipe.model_fields["schema_version"].default + 1):
+        raise UserError(f"{path} was written for a newer budgetlm. Upgrade to open it.")
+    return table
+
+
+def _check_nesting(value: Any, where: object, room: int = MAX_NESTING) -> None:
+    if isinstance(value, dict | list):
+        if not room:
+            raise _too_deep(where)
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check_nesting(inner, where, room - 1)
+
+
+def _too_deep(where: object) -> UserError:
+    return UserError(f"{where} is nested past the limit of {MAX_NESTING} levels.")

@@ -1,0 +1,105 @@
+"""A run's folder, opened for reading."""
+
+import shlex
+from functools import cached_property
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
+
+from budgetlm.data.tokenizer import load_tokenizer
+from budgetlm.errors import UserError
+from budgetlm.io.files import read_stored
+from budgetlm.model.counting import build_empty
+from budgetlm.model.encoder import LanguageModel
+from budgetlm.recipe import Recipe
+from budgetlm.runs.schema import Environment, Metric, Order, Result
+
+ORDER = "run.json"
+RECIPE = "recipe.json"
+ENVIRONMENT = "env.json"
+TOKENIZER = "tokenizer.json"
+METRICS = "metrics.jsonl"
+CHECKPOINTS = "checkpoints"
+WEIGHTS = "model.safetensors"
+FIRST_WEIGHTS = "init.safetensors"
+RESULT = "result.json"
+LOGGERS = ("tensorboard", "wandb")
+"""Each writes into a folder of its own name."""
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @cached_property
+    def order(self) -> Order:
+        return read_stored(self.folder / ORDER, Order)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return read_stored(self.folder / RECIPE, Recipe)
+
+    @cached_property
+    def environment(self) -> Environment:
+        return read_stored(self.folder / ENVIRONMENT, Environment)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.folder / TOKENIZER)
+
+    @property
+    def result(self) -> Result:
+        if not (self.folder / RESULT).exists():
+            raise self._unfinished()
+        return read_stored(self.folder / RESULT, Result)
+
+    def metrics(self) -> list[Metric]:
+        path = self.folder / METRICS
+        try:
+            lines = path.read_text(encoding="utf-8-sig").splitlines() if path.exists() else []
+            return [Metric.model_validate_json(line) for line in lines if line.strip()]
+        except ValueError:
+            raise UserError(f"{path} is damaged. Restore it from a copy.") from None
+
+    def load_model(self, dropout: float | None = None) -> LanguageModel:
+        """The finished model, on the CPU and in evaluation mode."""
+        status = self.result.status
+        if status == "diverged":
+            raise UserError(f"{self.folder} diverged, so it has no model. Train with a lower rate.")
+        if status != "finished":
+            raise self._unfinished()
+        spec = self.recipe.model
+        model = build_empty(
+            spec if dropout is None else spec.model_copy(update={"dropout": dropout})
+        )
+        self.load_weights(model, WEIGHTS)
+        return model.eval()
+
+    def load_weights(self, model: LanguageModel, name: str) -> None:
+        try:
+            model.load_state_dict(load_file(self.folder / name), assign=True)
+        except (OSError, SafetensorError, RuntimeError):
+            raise UserError(
+                f"{self.folder / name} is missing, damaged or does not fit {RECIPE}. "
+                "Restore both from a copy."
+            ) from None
+
+    def _unfinished(self) -> UserError:
+        return UserError(
+            f"{self.folder} has not finished. If it is not still training, carry on with: "
+            f"budgetlm resume {shlex.quote(str(self.folder))}"
+        )
+
+
+def is_run(path: Path | str) -> bool:
+    return (Path(path).expanduser() / ORDER).is_file()
+
+
+def load_run(path: Path | str) -> Run:
+    folder = Path(path).expanduser()
+    if not is_run(folder):
+        cause = f"it has no {ORDER}" if folder.exists() else "it does not exist"
+        raise UserError(f"{folder} is not a run: {cause}. Give the folder that `train` wrote.")
+    return Run(folder)

@@ -1,0 +1,139 @@
+"""Making a run's folder, and keeping a second process out of it."""
+
+import platform
+import shlex
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from budgetlm import __version__, runs
+from budgetlm.data.corpus import Corpus
+from budgetlm.data.disk import size_text
+from budgetlm.errors import UserError
+from budgetlm.io.files import replacing, write_stored
+from budgetlm.model.counting import count_params
+from budgetlm.model.plugins import origins_of
+from budgetlm.recipe import Recipe
+from budgetlm.runs.schema import Environment, Order
+
+LOCK = ".run.lock"
+DISK_BYTES_PER_PARAM = 3 * 12 + 4
+"""Two checkpoints and a third being written, each with two moments, and the finished model."""
+LIBRARIES = ("torch", "lightning", "numpy", "tokenizers")
+_FIRST_FILES: tuple[str, ...] = (
+    runs.ORDER,
+    runs.RECIPE,
+    runs.TOKENIZER,
+    runs.ENVIRONMENT,
+    runs.METRICS,
+)
+_FIRST_FILES += (runs.FIRST_WEIGHTS, LOCK)
+
+
+def checkpoint_bytes(recipe: Recipe) -> int:
+    return count_params(recipe.model).total * DISK_BYTES_PER_PARAM
+
+
+def new_folder_name() -> Path:
+    path = Path("runs") / time.strftime("%Y%m%d-%H%M%S")
+    while path.exists():
+        path = path.with_name(path.name + "_")
+    return path
+
+
+def refuse_taken(folder: Path) -> None:
+    if runs.is_run(folder):
+        raise UserError(
+            f"{folder} already holds a run, which is never overwritten. Choose another --out, or "
+            f"carry on with: budgetlm resume {shlex.quote(str(folder))}"
+        )
+    if blocker := next(
+        (p for p in (folder, *folder.parents) if p.exists() and not p.is_dir()), None
+    ):
+        raise UserError(f"{blocker} is a file. Give --out a new or empty folder.")
+    names = {path.name for path in folder.iterdir()} if folder.exists() else set()
+    # A start that was killed leaves its lock and a few small files, and nothing of value.
+    ours = LOCK in names and all(n in _FIRST_FILES or n.endswith(".partial") for n in names)
+    if names and not ours:
+        raise UserError(f"{folder} is not empty. Give --out a new or empty folder.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when its process dies, however that happens."""
+    lock = FileLock(folder / LOCK, timeout=0.5)  # `is_locked` holds it for an instant
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"Another process is training {folder}. Wait for it, or stop it.") from None
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        for stale in (*folder.glob(".*.partial"), *folder.glob(f"{runs.CHECKPOINTS}/.*.partial")):
+            stale.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    if not (folder / LOCK).is_file():
+        return False
+    try:
+        with FileLock(folder / LOCK, blocking=False):
+            return False
+    except OSError as error:  # a folder that we may only read cannot be asked
+        return isinstance(error, Timeout)
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold a new run's folder. If the run is refused before it trains, the folder is freed."""
+    refuse_taken(folder)
+    existed = folder.exists()
+    with locked(folder):
+        refuse_taken(folder)
+        try:
+            yield
+        except (UserError, KeyboardInterrupt) as error:
+            started = isinstance(error, KeyboardInterrupt) and runs.is_run(folder)
+            if not (started or (folder / runs.CHECKPOINTS).exists()):
+                for name in _FIRST_FILES:
+                    (folder / name).unlink(missing_ok=True)
+                for name in runs.LOGGERS:
+                    shutil.rmtree(folder / name, ignore_errors=True)
+                if not existed:
+                    with suppress(OSError):
+                        folder.rmdir()
+            raise
+
+
+def write_start(
+    folder: Path, order: Order, recipe: Recipe, corpus: Corpus, earlier: runs.Run | None
+) -> None:
+    needed = checkpoint_bytes(recipe)
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise UserError(
+            f"Checkpoints need about {size_text(needed)}, but {size_text(free)} is free at "
+            f"{folder}. Make room, or choose another disk with --out."
+        )
+    added = origins_of(recipe.model.members)
+    versions = {name: version(name) for name in LIBRARIES} | {o.package: o.version for o in added}
+    environment = Environment(
+        python=platform.python_version(),
+        platform=f"{platform.system()} {platform.machine()}",
+        versions={"budgetlm": __version__} | versions,
+    )
+    write_stored(folder / runs.RECIPE, recipe)
+    write_stored(folder / runs.ENVIRONMENT, environment)
+    with replacing(folder / runs.TOKENIZER) as path:
+        shutil.copyfile(corpus.tokenizer_path, path)
+    if earlier:
+        with replacing(folder / runs.FIRST_WEIGHTS) as path:
+            shutil.copyfile(earlier.folder / runs.WEIGHTS, path)
+    write_stored(folder / runs.ORDER, order)  # last, since it makes the folder a run

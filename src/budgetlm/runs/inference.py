@@ -1,0 +1,135 @@
+"""Use a finished run: its loss on any text, and its guesses for masked words."""
+
+from itertools import chain
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer
+
+from budgetlm.data.corpus import open_corpus
+from budgetlm.data.manifest import is_prepared
+from budgetlm.data.prepare.api import tokenize_sources
+from budgetlm.data.readers.sources import Sources, as_list
+from budgetlm.data.tokenizer import MASK, id_count, special_ids
+from budgetlm.errors import UserError
+from budgetlm.objective.validation import (
+    held_out,
+    masked_batches,
+    mean_loss,
+    row_length,
+    vocabulary_of,
+)
+from budgetlm.runs import load_run
+from budgetlm.runtime.hardware import choose_hardware
+from budgetlm.spec import Spec
+
+
+class Loss(Spec):
+    loss: float
+    masked_tokens: int
+
+
+class Guess(Spec):
+    token: str
+    probability: float
+
+
+class Filled(Spec):
+    text: str
+    """With the best guess in place of each mask."""
+    predictions: list[list[Guess]]
+    """For each mask in turn, best first."""
+
+
+def loss(
+    run: str | Path,
+    data: Sources,
+    *,
+    batch_size: int = 32,
+    text_column: str | None = None,
+    encoding: str = "utf-8",
+    device: str = "auto",
+) -> Loss:
+    """The validation loss on all of some text, or on a prepared corpus's held-out split."""
+    if batch_size < 1:
+        raise UserError(f"--batch-size must be at least 1, not {batch_size}.")
+    opened, names = load_run(run), as_list(data)
+    model, spec = opened.load_model().to(choose_hardware(device).device), opened.recipe.model
+    if len(names) == 1 and is_prepared(Path(names[0]).expanduser()):
+        corpus = open_corpus(names[0])
+        if corpus.tokenizer.to_str() != opened.tokenizer.to_str():
+            raise UserError(
+                f"{names[0]} was prepared with another tokenizer than this run's. Give the text "
+                "itself, or prepare it with --tokenizer RUN."
+            )
+        mean, count = mean_loss(model, held_out(corpus, spec, batch_size))
+    else:
+        ids = tokenize_sources(names, opened.tokenizer, text_column=text_column, encoding=encoding)
+        length, vocabulary = row_length(spec), vocabulary_of(opened.tokenizer)
+        whole = len(ids) // length
+        rows, rest = ids[: whole * length].reshape(whole, length), ids[whole * length :]
+        batches = chain(
+            masked_batches(rows, vocabulary, spec, batch_size),
+            masked_batches(rest[None], vocabulary, spec, 1, first_row=whole) if len(rest) else [],
+        )
+        mean, count = mean_loss(model, batches)
+    if not count:
+        raise UserError(f"{', '.join(names)} holds no token to predict. Give some text.")
+    return Loss(loss=mean, masked_tokens=count)
+
+
+def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> Filled:
+    """Guess the token at each `[MASK]`. A mask stands for one token with its leading space."""
+    if MASK not in text:
+        raise UserError(f'The text has no {MASK}. Write one for each gap: "The {MASK} is here."')
+    if top < 1:
+        raise UserError(f"--top must be at least 1, not {top}.")
+    if any("\ud800" <= character <= "\udfff" for character in text):
+        raise UserError("The text is not valid UTF-8. Check the terminal's encoding.")
+    opened = load_run(run)
+    if opened.recipe.model.causal:
+        raise UserError(
+            f"{opened.folder} was trained to predict the next token, so it cannot fill a {MASK}. "
+            "Export it to generate text, or train a recipe with the masked objective."
+        )
+    tokenizer, pieces = opened.tokenizer, text.split(MASK)
+    special = special_ids(tokenizer)
+    ids, at = [special.cls], list[int]()
+    for number, piece in enumerate(pieces):
+        if number:
+            at.append(len(ids))
+            ids.append(special.mask)
+        ids += _ids_after(tokenizer, piece.rstrip(" "), opening=not number)
+    ids.append(special.sep)
+    if len(ids) > (limit := opened.recipe.model.length):
+        raise UserError(f"The text has {len(ids):,} tokens; this model reads {limit}. Shorten it.")
+
+    where = choose_hardware(device).device
+    with torch.no_grad():
+        model = opened.load_model().to(where)
+        logits = model.logits(torch.tensor([ids], device=where), torch.tensor([at], device=where))[
+            0
+        ]
+    size = id_count(tokenizer)
+    logits[:, list(special.all)] = -torch.inf
+    best = logits[:, :size].softmax(-1).topk(min(top, size - len(special.all)))
+    predictions = [
+        [
+            Guess(token=tokenizer.decode([token]).strip(" "), probability=probability)
+            for token, probability in zip(tokens, probabilities, strict=True)
+        ]
+        for tokens, probabilities in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+    ]
+    words = [guesses[0].token for guesses in predictions]
+    filled = "".join(chain.from_iterable(zip(pieces, [*words, ""], strict=True)))
+    return Filled(text=filled, predictions=predictions)
+
+
+def _ids_after(tokenizer: Tokenizer, piece: str, opening: bool) -> list[int]:
+    """The ids of the text after a mask. On its own, "." would be given a leading space."""
+    if opening or not piece or piece[0].isspace():
+        return tokenizer.encode(piece, add_special_tokens=False).ids
+    # The tokenizer never joins a digit with a letter or a sign, so a stand-in can be cut off again.
+    stand_in = "a" if piece[0].isdigit() else "0"
+    encoded = tokenizer.encode(stand_in + piece, add_special_tokens=False)
+    return [token for token, (_, end) in zip(encoded.ids, encoded.offsets, strict=True) if end > 1]

@@ -1,0 +1,213 @@
+"""`sweep`: check a whole study, say what it costs, then train and evaluate what is left of it."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from budgetlm.clock import Budget
+from budgetlm.data.cache import corpus_for
+from budgetlm.data.readers.sources import Sources
+from budgetlm.data.tokenizer import BPE_1
+from budgetlm.errors import UserError
+from budgetlm.evaluation.api import check_tasks
+from budgetlm.io.files import write_stored
+from budgetlm.io.terminal import messages_shown
+from budgetlm.io.text import counted, duration, plain
+from budgetlm.recipe.files import STUDIES, Overrides, override_table
+from budgetlm.recipe.sizing import Sized, size_roughly
+from budgetlm.runtime.devices import Card, card_of, named_card
+from budgetlm.runtime.hardware import choose_hardware
+from budgetlm.studies.definition import find_study, read_study
+from budgetlm.studies.executors import Cluster, Executor, Local
+from budgetlm.studies.findings import Findings, summarise
+from budgetlm.studies.recipes import members_of, run_once
+from budgetlm.studies.scheduler import work_through
+from budgetlm.studies.sweep_plan import LAYOUT, Layout, is_study, read_layout, read_outcome
+from budgetlm.training.api import check_tokens
+
+log = logging.getLogger(__name__)
+
+LOCK = ".sweep.lock"
+START_S = 10.0
+"""What a run takes outside its clock: an estimate."""
+CLUSTER_GPU = "a100"
+
+Sizes = dict[tuple[str, Budget], Sized]
+
+
+def sweep(
+    study: str | Path,
+    out: str | Path,
+    *,
+    data: Sources | None = None,
+    eval_data: str | Path | None = None,
+    device: str = "auto",
+    cluster: str | None = None,
+    cluster_options: Overrides = None,
+    jobs: int | None = None,
+    gpu: str | None = None,
+    dry_run: bool = False,
+    quiet: bool = False,
+) -> Findings:
+    """Run a shipped study or a TOML file in the folder `out`. The same call carries on.
+
+    `data` replaces the study's own, and `eval_data` is a folder of tasks. `cluster` is `"slurm"` or
+    submitit's `"local"`; `cluster_options` go to submitit, and `gpu` names the cluster's cards.
+    `jobs` is the most runs at once, in a cluster's queue or side by side on a CPU.
+    """
+    with nullcontext() if quiet else messages_shown():
+        path, folder = find_study(study), Path(out).expanduser().resolve()
+        asked = read_study(path)
+        executor, card = _executor(device, asked.precision, cluster, cluster_options, jobs, gpu)
+        members = members_of(asked, path.parent, card)
+        budgets = list(dict.fromkeys(amount.budget for amount in asked.budgets))
+        sizes = {
+            (name, budget): size_roughly(table, budget, card, 1, asked.vocab_size)
+            for name, table in members.items()
+            for budget in budgets
+        }
+        for (_, budget), sized in sizes.items():
+            check_tokens(budget, sized.recipe)
+        layout = Layout(
+            name=path.relative_to(STUDIES if path.is_relative_to(STUDIES) else path.parent)
+            .with_suffix("")
+            .as_posix(),
+            description=asked.description,
+            members=members,
+            once=run_once(asked, path.parent, card),
+            published=asked.published,
+            budgets=budgets,
+            seeds=asked.seed_list,
+            evaluations=asked.evaluation or [],
+            precision=asked.precision,
+            compile=asked.compile,
+            device=executor.device,
+            machine=executor.machine,
+            tokens_wanted=max(sized.tokens for sized in sizes.values()),
+            task_data=None if eval_data is None else str(Path(eval_data).expanduser().resolve()),
+        )
+        layout = _continuing(layout, folder)
+        seconds = _announce(layout, folder, sizes, executor)
+        if not dry_run:
+            sources = data or [_beside(path, name) for name in asked.data or []]
+            with _locked(folder):
+                layout = _with_data(layout, folder, sources, asked.vocab_size)
+                write_stored(folder / LAYOUT, layout)
+                began = time.monotonic()
+                work_through(folder, layout, executor, {k: v.seconds for k, v in sizes.items()})
+                log.info("The sweep took %s.", duration(time.monotonic() - began))
+        return summarise(folder, layout).model_copy(update={"expected_s": seconds})
+
+
+def _executor(
+    device: str,
+    precision: str,
+    cluster: str | None,
+    options: Overrides,
+    jobs: int | None,
+    gpu: str | None,
+) -> tuple[Executor, Card]:
+    if jobs is not None and jobs < 1:
+        raise UserError(f"--jobs must be at least 1, not {jobs}.")
+    if cluster is None:
+        if options or gpu:
+            raise UserError("--cluster-set and --gpu go with --cluster.")
+        hardware = choose_hardware(device, precision)
+        return Local(hardware, every_gpu=":" not in device, jobs=jobs), card_of(hardware)
+    if cluster == "slurm" and device in ("auto", "cuda"):  # a login node shows no GPU
+        card = named_card(gpu or CLUSTER_GPU)
+    else:
+        card = card_of(choose_hardware(device, precision))
+    return Cluster(cluster, "cuda" if card.is_gpu else "cpu", override_table(options), jobs), card
+
+
+def _beside(study: Path, source: str) -> str:
+    named = source.startswith(("builtin:", "hf://"))
+    return source if named or not source else str(study.parent / Path(source).expanduser())
+
+
+def _continuing(layout: Layout, folder: Path) -> Layout:
+    """A study may gain recipes, budgets, seeds and evaluations. Other changes would mix runs."""
+    if not is_study(folder):
+        if folder.is_file() or any(path.name != LOCK for path in folder.glob("*")):
+            raise UserError(f"{folder} is taken. Give --out a new or empty folder.")
+        return layout
+    was = read_layout(folder)
+    same_runs = {"members": was.members, "budgets": was.budgets}
+    kept = {
+        "recipes": all(layout.members.get(name) == table for name, table in was.members.items()),
+        "budgets": set(was.budgets) <= set(layout.budgets),
+        "seeds": set(was.seeds) <= set(layout.seeds)
+        and set(was.jobs()) <= set(layout.model_copy(update=same_runs).jobs()),
+        "evaluations": all(each in layout.evaluations for each in was.evaluations),
+        "precision or compile": (was.precision, was.compile) == (layout.precision, layout.compile),
+        f"device ({was.machine})": (was.machine, was.device) == (layout.machine, layout.device),
+    }
+    if changed := [what for what, same in kept.items() if not same]:
+        raise UserError(
+            f"{folder} holds a sweep with other {' and '.join(changed)}. A study may only be "
+            "added to. Undo the change, or choose another --out."
+        )
+    earlier = was.model_dump(include={"tokens_wanted", "corpus", "fingerprint"})
+    return layout.model_copy(update=earlier | {"task_data": layout.task_data or was.task_data})
+
+
+def _announce(layout: Layout, folder: Path, sizes: Sizes, executor: Executor) -> float:
+    every = layout.jobs()
+    left = [job for job in every if read_outcome(folder, job).needs("train", layout)]
+    times = [sizes[job.member, job.budget].seconds + START_S for job in left]
+    slots = min(executor.slots("train"), max(1, len(left)))
+    total_s = sum(times) / max(1, len(left)) * math.ceil(len(left) / slots)
+    counts = (layout.members, "recipe"), (layout.budgets, "budget"), (layout.seeds, "seed")
+    log.info(
+        "%s: %s make %s%s.\nTraining takes about %s in total, %s at a time on %s.%s%s",
+        plain(layout.name),
+        " x ".join(counted(len(items), noun) for items, noun in counts)
+        + f" (one for {len(layout.once)} of the recipes)" * bool(layout.once),
+        counted(len(every), "run"),
+        f", of which {len(left):,} are left" if len(left) < len(every) else "",
+        *(duration(total_s), slots, layout.machine),
+        " The time for budgets in tokens is an estimate."
+        * any(j.budget.tokens is not None for j in left),
+        " Evaluation follows, and is not counted." * bool(layout.evaluations),
+    )
+    return total_s
+
+
+def _with_data(layout: Layout, folder: Path, sources: Sources, vocab_size: int | None) -> Layout:
+    for scoring in layout.evaluations:
+        try:
+            check_tasks(scoring.suite, scoring.tasks, scoring.protocol_name, layout.task_data)
+        except UserError as error:
+            raise UserError(str(error).replace("--data", "--eval-data")) from None
+    prepare = partial(
+        corpus_for, sources, vocab_size=vocab_size, tokens_wanted=layout.tokens_wanted
+    )
+    corpus = prepare()
+    if layout.fingerprint not in ("", corpus.fingerprint):
+        with suppress(UserError):  # the sweep may be older than today's tokenizer
+            corpus = prepare(tokenizer=BPE_1)
+    if layout.fingerprint not in ("", corpus.fingerprint):
+        raise UserError(
+            f"The runs in {folder} used another corpus ({layout.fingerprint}, not "
+            f"{corpus.fingerprint}). Give the same --data as before, or another --out."
+        )
+    found = {"corpus": str(corpus.folder.resolve()), "fingerprint": corpus.fingerprint}
+    return layout.model_copy(update=found)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK, blocking=False).acquire()
+    except Timeout:
+        raise UserError(f"Another sweep is running in {folder}. Wait for it, or stop it.") from None
+    with lock:
+        yield

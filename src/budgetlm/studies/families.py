@@ -1,0 +1,95 @@
+"""`match`: one recipe at several depths, all with the same non-embedding parameters."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast, get_args
+
+from budgetlm.errors import UserError, suggest
+from budgetlm.model.architecture import MOST_DEPTH, ModelSpec
+from budgetlm.model.counting import Params, count_params
+from budgetlm.recipe.description import describe
+from budgetlm.recipe.files import Overrides, merge
+from budgetlm.recipe.messages import checked
+from budgetlm.spec import Spec
+from budgetlm.studies.shapes import Trade, matched, shape_of
+
+log = logging.getLogger(__name__)
+
+MOST_MEMBERS = 256
+
+
+class Shape(Spec):
+    depth: int
+    width: int
+    ffn_width: int
+    heads: int
+    head_dim: int
+    params: Params
+
+
+class Family(Spec):
+    recipe: str
+    trade: Trade
+    target: int
+    """The recipe's own count of non-embedding parameters."""
+    members: list[Shape]
+    warnings: list[str]
+
+
+def match(
+    recipe: str | Path = "default",
+    *,
+    depths: Sequence[int],
+    trade: str = "ffn",
+    overrides: Overrides = None,
+    hours: float | None = None,
+    minutes: float | None = None,
+    seconds: float | None = None,
+    tokens: int | None = None,
+    device: str = "auto",
+) -> Family:
+    """Trade depth against `"ffn"` width (Petty et al.) or the model's `"width"` (Kaplan et al.).
+
+    A recipe that leaves its shape open is first sized for the budget, by default one hour.
+    """
+    if trade not in get_args(Trade):
+        raise UserError(f"There is no trade {trade}. {suggest(trade, get_args(Trade))}")
+    if not 0 < len(depths) <= MOST_MEMBERS or not all(0 < d <= MOST_DEPTH for d in depths):
+        raise UserError(f"Give 1 to {MOST_MEMBERS} depths, each from 1 to {MOST_DEPTH:,}.")
+    base = describe(
+        recipe,
+        overrides,
+        hours=hours,
+        minutes=minutes,
+        seconds=seconds,
+        tokens=tokens,
+        device=device,
+    ).recipe
+    models = family(base.model, list(dict.fromkeys(depths)), cast(Trade, trade))
+    for model in models:
+        checked(merge(base.model_dump(), {"model": shape_of(model)}))
+    return Family(
+        recipe=base.name,
+        trade=cast(Trade, trade),
+        target=count_params(base.model).non_embedding,
+        members=[Shape(**shape_of(model), params=count_params(model)) for model in models],
+        warnings=narrow_ffns(models),
+    )
+
+
+def family(reference: ModelSpec, depths: Sequence[int], trade: Trade) -> list[ModelSpec]:
+    target = count_params(reference).non_embedding
+    models = [matched(reference.model_copy(update={"depth": d}), target, trade) for d in depths]
+    for warning in narrow_ffns(models):
+        log.warning(warning)
+    return models
+
+
+def narrow_ffns(models: Sequence[ModelSpec]) -> list[str]:
+    return [
+        f"At depth {model.depth} the FFN ({model.ffn_width}) is narrower than the model "
+        f"({model.width}). Petty et al. found that loss rises from there."
+        for model in models
+        if model.ffn_width < model.width
+    ]

@@ -1,0 +1,82 @@
+"""From a study's recipes, grid and family to the recipes that it trains."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from budgetlm.errors import UserError, suggest
+from budgetlm.model.architecture import ModelSpec
+from budgetlm.model.counting import count_params
+from budgetlm.recipe.files import Table, dotted, find_recipe, load_table, merge
+from budgetlm.recipe.sizing import size_roughly
+from budgetlm.runtime.devices import Card
+from budgetlm.studies.definition import Grid, Study
+from budgetlm.studies.families import family
+from budgetlm.studies.shapes import matched, shape_of, with_width
+
+
+def members_of(study: Study, folder: Path, card: Card) -> dict[str, Table]:
+    """By name. What a table leaves open is sized for each budget when it runs."""
+    members = _members(study, [*study.recipes, *(study.once or [])], folder, card)
+    if unknown := [name for name in study.published if name not in members]:
+        raise UserError(
+            f"[published] names {unknown[0]}, which the study does not train. "
+            f"{suggest(unknown[0], list(members))}"
+        )
+    return members
+
+
+def run_once(study: Study, folder: Path, card: Card) -> list[str]:
+    return list(_members(study, study.once or [], folder, card))
+
+
+def _members(study: Study, recipes: list[str], folder: Path, card: Card) -> dict[str, Table]:
+    members: dict[str, Table] = {}
+    several = len(study.recipes) > 1 or bool(study.once)
+    overrides = dict(dotted(study.overrides))  # so that quoted and bare dotted keys are alike
+    for recipe in dict.fromkeys(recipes):
+        base = load_table(find_recipe(recipe, folder), overrides)
+        for words, table in _variants(study, base, card):
+            name = " ".join([*[str(base["name"])] * (several or not words), *words])
+            if members.setdefault(name, table | {"name": name}) != table | {"name": name}:
+                raise UserError(f"Two recipes are called {name}. Give one another `name`.")
+    return members
+
+
+def _variants(study: Study, base: Table, card: Card) -> Iterator[tuple[list[str], Table]]:
+    axes = study.grid.axes
+    reference = size_roughly(base, study.budgets[0].budget, card, 1, study.vocab_size).recipe.model
+    for values in itertools.product(*axes.values()):
+        point = dict(zip(axes, values, strict=True))
+        words = [f"{key}={value:g}" for key, value in point.items()]
+        table = merge(base, {"optim": {"lr": point.pop("lr")}}) if "lr" in point else base
+        model = _at(point, reference, study.grid)
+        if study.family:
+            for each in family(model, study.family.depths, study.family.trade):
+                yield [*words, f"depth={each.depth}"], merge(table, {"model": shape_of(each)})
+        else:
+            yield words, merge(table, {"model": shape_of(model)}) if point else table
+
+
+def _at(point: dict[str, Any], reference: ModelSpec, grid: Grid) -> ModelSpec:
+    """What the point does not name keeps its proportion to the width."""
+    depth, width = point.get("depth", reference.depth), point.get("width", reference.width)
+    aspect, target = point.get("aspect_ratio"), count_params(reference).non_embedding
+    if aspect and not grid.equal_params:
+        width = 8 * max(1, round(aspect * depth / 8))
+    model = reference if width == reference.width else with_width(reference, width)
+    if model is None:
+        raise UserError(f"A width of {width} cannot be split into heads. Use a multiple of 64.")
+    ffn_width = round(point["ffn_ratio"] * width) if "ffn_ratio" in point else model.ffn_width
+    model = model.model_copy(update={"depth": depth, "ffn_width": max(1, ffn_width)})
+    if grid.equal_params:
+        if aspect:  # parameters go with depth x width^2, which is depth^3 x aspect^2
+            unit = count_params(model).non_embedding / (depth * width**2)
+            depth = max(1, round((target / unit / aspect**2) ** (1 / 3)))
+        model = matched(model.model_copy(update={"depth": depth}), target, "width")
+    if heads := point.get("heads"):
+        if (inner := model.heads * model.head_dim) % heads:
+            raise UserError(f"{heads} heads do not divide a width of {inner}. Change grid.heads.")
+        model = model.model_copy(update={"heads": heads, "head_dim": inner // heads})
+    return model

@@ -1,0 +1,118 @@
+"""A sweep's folder: what is to be run, and what has come of each run."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from budgetlm.clock import Budget, budget_words
+from budgetlm.errors import UserError
+from budgetlm.io.files import content_hash, read_stored, write_stored
+from budgetlm.io.text import slug
+from budgetlm.runs.schema import Result
+from budgetlm.spec import Stored
+from budgetlm.studies.definition import Scoring
+
+LAYOUT = "study.json"
+Phase = Literal["train", "evaluate"]
+
+
+@dataclass(frozen=True)
+class Job:
+    member: str
+    budget: Budget
+    seed: int
+
+    @property
+    def parts(self) -> tuple[str, str, str]:
+        member = f"{slug(self.member)}-{content_hash(self.member)[:4]}".lstrip("-")
+        return member, slug(words(self.budget)), f"seed{self.seed}"
+
+    @property
+    def id(self) -> str:
+        return "_".join(self.parts)
+
+    def run(self, folder: Path) -> Path:
+        return folder.joinpath("runs", *self.parts)
+
+    def __str__(self) -> str:
+        return f"{self.member}, {words(self.budget)}, seed {self.seed}"
+
+
+class Layout(Stored):
+    """The study with its grid and family worked out. It holds local paths."""
+
+    name: str
+    description: str
+    members: dict[str, dict[str, Any]]
+    budgets: list[Budget]
+    seeds: list[int]
+    evaluations: list[Scoring]
+    precision: str
+    compile: bool | None
+    device: str
+    machine: str
+    """The device's name and threads, or the kind of cluster."""
+    tokens_wanted: int
+    corpus: str = ""
+    fingerprint: str = ""
+    task_data: str | None = None
+    once: list[str] = Field(default=[])
+    """The members that get only the first seed."""
+    published: dict[str, float] = Field(default={})
+
+    def jobs(self) -> list[Job]:
+        """Seed by seed, each in its own order, so that a drifting machine favours no recipe."""
+        jobs = []
+        for seed in self.seeds:
+            members = [m for m in self.members if seed == self.seeds[0] or m not in self.once]
+            turn = [Job(member, budget, seed) for member in members for budget in self.budgets]
+            jobs += random.Random(seed).sample(turn, len(turn))
+        return jobs
+
+
+class Outcome(Stored):
+    result: Result | None = None
+    """Once training has finished or diverged."""
+    shape: dict[str, int] = Field(default={})
+    objective: str = ""
+    peak_memory_bytes: int | None = None
+    """Allocated on a GPU, or resident in the whole process on a CPU."""
+    scores: dict[str, dict[str, float]] = Field(default={})
+    """By suite, then by measure."""
+    failure: str | None = None
+
+    def needs(self, phase: Phase, layout: Layout) -> bool:
+        if phase == "train" or self.result is None:
+            return phase == "train" and self.result is None
+        missing = any(each.suite not in self.scores for each in layout.evaluations)
+        return missing and self.result.status == "finished"
+
+
+def words(budget: Budget) -> str:
+    if budget.tokens is not None:
+        return str(budget)
+    return budget_words(budget.seconds, None)
+
+
+def is_study(folder: Path) -> bool:
+    return (folder.expanduser() / LAYOUT).is_file()
+
+
+def read_layout(folder: Path) -> Layout:
+    if not is_study(folder):
+        raise UserError(f"{folder} has no {LAYOUT}. Give the folder that `sweep` wrote.")
+    return read_stored(folder / LAYOUT, Layout)
+
+
+def read_outcome(folder: Path, job: Job) -> Outcome:
+    path = folder / "outcomes" / f"{job.id}.json"
+    return read_stored(path, Outcome) if path.exists() else Outcome()
+
+
+def update_outcome(folder: Path, job: Job, **changes: Any) -> None:
+    (folder / "outcomes").mkdir(exist_ok=True)
+    outcome = read_outcome(folder, job).model_copy(update=changes)
+    write_stored(folder / "outcomes" / f"{job.id}.json", outcome)

@@ -1,0 +1,79 @@
+"""`train --init`: a new run that starts from a finished one's weights."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from budgetlm.data.corpus import Corpus
+from budgetlm.data.manifest import is_prepared
+from budgetlm.data.readers.hub import is_hub
+from budgetlm.data.readers.sources import EMBEDDED, Sources, as_list
+from budgetlm.data.tokenizer import load_tokenizer
+from budgetlm.errors import UserError
+from budgetlm.model.counting import build_empty
+from budgetlm.recipe import Recipe
+from budgetlm.recipe.files import Overrides, Table, load_table, merge, override_table
+from budgetlm.runs import Run, load_run
+from budgetlm.training.data_source import find_corpus
+
+
+def open_earlier(init: str | Path, vocab_size: int | None, tokenizer: str | Path | None) -> Run:
+    if vocab_size is not None or tokenizer is not None:
+        raise UserError("--init keeps its run's tokenizer. Leave out --vocab-size and --tokenizer.")
+    earlier = load_run(init)
+    earlier.load_model()  # refuses an unfinished or damaged run
+    return earlier
+
+
+def continued_table(earlier: Run, recipe: str | Path | None, overrides: Overrides) -> Table:
+    """The earlier run's model, trained as `recipe` says, or else as it was before."""
+    table = load_table(earlier.folder if recipe is None else recipe)
+    table["model"] = earlier.recipe.model.model_dump(mode="json", exclude={"causal"})
+    return merge(table, override_table(overrides))
+
+
+def check_fits(earlier: Run, recipe: Recipe) -> None:
+    was = earlier.recipe.model
+    free = {"causal", "dropout", "vocab_size"} | ({"length"} if was.max_length is None else set())
+    for key, value in recipe.model:
+        if key not in free and value != getattr(was, key):
+            raise UserError(f"--init keeps its run's layers, so model.{key} cannot be set.")
+    # Some layers have other weights when they read one way only.
+    before, after = (build_empty(spec).state_dict().keys() for spec in (was, recipe.model))
+    if before != after:
+        raise UserError(
+            f"This model has other layers under the {recipe.objective.kind} objective, so --init "
+            "cannot keep them. Keep the run's objective."
+        )
+
+
+def continued_data(
+    earlier: Run, data: Sources | None, options: dict[str, Any]
+) -> tuple[Sources | None, dict[str, Any]]:
+    """With no new text it is the earlier corpus, and more of it if it came from the Hub."""
+    options = options | {"tokenizer": earlier.folder}
+    was = earlier.order.data
+    if data:
+        _require_same_tokenizer(earlier, as_list(data))
+        return data, options
+    if not all(name == EMBEDDED or is_hub(name) for name in was.sources):
+        return find_corpus(earlier, None).folder, options
+    options["tokens_wanted"] += was.tokens_wanted
+    return was.sources, options | was.model_dump(include={"validation", "text_column"})
+
+
+def first_row(earlier: Run, corpus: Corpus, recipe: Recipe) -> int:
+    """On the same corpus, the stream goes on where it stopped instead of repeating itself."""
+    if corpus.fingerprint != earlier.result.data_fingerprint:
+        return 0
+    seen = earlier.order.first_row * earlier.recipe.model.length + earlier.result.tokens
+    return seen // recipe.model.length
+
+
+def _require_same_tokenizer(earlier: Run, names: list[str]) -> None:
+    for folder in (Path(name).expanduser() for name in names if name):
+        if is_prepared(folder) and load_tokenizer(folder).to_str() != earlier.tokenizer.to_str():
+            raise UserError(
+                f"{folder} was prepared with another tokenizer than the run's. Give the text "
+                f"itself, or prepare it with --tokenizer {shlex.quote(str(earlier.folder))}"
+            )

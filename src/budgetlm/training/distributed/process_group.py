@@ -1,0 +1,142 @@
+"""The processes of one run: started here for `--devices N`, or by torchrun or Slurm."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from lightning.fabric.plugins.environments import SLURMEnvironment
+
+from budgetlm.errors import UserError
+from budgetlm.runtime.hardware import Hardware
+
+MOST_DEVICES = 1024
+# The others wait while the leader prepares a corpus. A rank that dies is noticed at once.
+PATIENCE = timedelta(hours=24)
+
+
+class _Slurm(SLURMEnvironment):
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        """Lightning refuses `srun --ntasks`, which gives us all that we need."""
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    address: str | None = None
+    """Where the ranks meet. None until the leader has started them itself."""
+
+    @classmethod
+    def find(cls, devices: int | None, usual: int = 1) -> "Team":
+        """The team of the launcher that started this process, or else one still to be started."""
+        if devices is not None and not 1 <= devices <= MOST_DEVICES:
+            raise UserError(f"--devices must be between 1 and {MOST_DEVICES}, not {devices}.")
+        env = os.environ
+        if {"RANK", "MASTER_ADDR"} <= env.keys() and int(env.get("WORLD_SIZE", 1)) > 1:
+            local_rank = int(env.get("LOCAL_RANK", 0))
+            team = cls(int(env["RANK"]), int(env["WORLD_SIZE"]), local_rank, "env://")
+        elif int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:  # set by srun, but not by sbatch alone
+            slurm = _Slurm(auto_requeue=False)
+            address = f"tcp://{slurm.main_address}:{slurm.main_port}"
+            tasks = int(env["SLURM_STEP_NUM_TASKS"])
+            team = cls(slurm.global_rank(), tasks, slurm.local_rank(), address)
+        else:
+            return cls(size=devices or usual)
+        if devices not in (None, team.size):
+            raise UserError(
+                f"The launcher started {team.size} processes, but --devices is {devices}. "
+                "Leave --devices out."
+            )
+        return team
+
+    def own(self, hardware: Hardware) -> Hardware:
+        """This process's device. Slurm may show each task only its own GPU."""
+        if not hardware.is_gpu or self.size == 1:
+            return hardware
+        count, first = torch.cuda.device_count(), hardware.device.index
+        if self.address is None and first + self.size > count:
+            raise UserError(
+                f"--devices {self.size} needs more than the {count} GPUs that torch sees."
+            )
+        return Hardware(torch.device("cuda", (first + self.local_rank) % count), hardware.precision)
+
+    def share(self, value: Any = None) -> Any:
+        """The leader's value, on every rank."""
+        box = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
+        return box[0]
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        gpus = torch.cuda.is_available() and dist.is_nccl_available()
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if gpus else "gloo",
+            init_method=self.address,
+            rank=self.rank,
+            world_size=self.size,
+            timeout=PATIENCE,
+        )
+        try:
+            yield
+        except RuntimeError as error:
+            if not (isinstance(error, dist.DistError) or "gloo" in str(error).lower()):
+                raise
+            raise UserError(
+                "Another process of this run ended early. `budgetlm resume` carries on from the "
+                "last checkpoint."
+            ) from None
+        finally:
+            dist.destroy_process_group()
+
+    @contextmanager
+    def started(self) -> Iterator[None]:
+        """Start the other ranks on this machine, and connect to them."""
+        threads = torch.get_num_threads()
+        each = max(1, threads // self.size)
+        with tempfile.TemporaryDirectory(prefix="budgetlm-") as meeting:
+            command = [
+                sys.executable,
+                "-m",
+                "budgetlm.training.distributed.worker",
+                meeting,
+                str(self.size),
+            ]
+            workers = [
+                # In a session of its own, so that the terminal's Ctrl-C goes to the leader only.
+                subprocess.Popen(
+                    [*command, str(rank)],
+                    stdin=subprocess.PIPE,
+                    env=os.environ | {"OMP_NUM_THREADS": str(each)},
+                    start_new_session=True,
+                )
+                for rank in range(1, self.size)
+            ]
+            try:
+                torch.set_num_threads(each)
+                while len(list(Path(meeting).glob("ready-*"))) < len(workers):
+                    if any(worker.poll() is not None for worker in workers):
+                        raise UserError("A second process could not start. Its message is above.")
+                    time.sleep(0.05)
+                with local_team(meeting, self.size, 0).connected():
+                    yield
+            finally:
+                torch.set_num_threads(threads)
+                for worker in workers:
+                    worker.communicate()  # closes its stdin, which ends it
+
+
+def local_team(meeting: str, size: int, rank: int) -> Team:
+    return Team(rank, size, rank, (Path(meeting) / "store").as_uri())

@@ -1,0 +1,68 @@
+"""Lightning's DDP, told about a team that has already met."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor, nn
+
+from budgetlm.training.distributed.process_group import Team
+
+
+class _OneDeviceNodes(LightningEnvironment):
+    """Each process has chosen its device, so to Lightning it is a node with one device."""
+
+    def __init__(self, team: Team) -> None:
+        super().__init__()
+        self._rank = team.rank
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return 0
+
+    def node_rank(self) -> int:
+        return self._rank
+
+    def teardown(self) -> None:
+        """The parent class would delete the launcher's WORLD_SIZE."""
+
+
+class _SummedOnce(DDPStrategy):
+    """Without torch's wrapper, which reduces during the last backward pass.
+
+    A rank can then have no rows in a step, or run out of memory and start its share again, without
+    leaving the others in a half-finished reduction. `sum_over_ranks` does the wrapper's work.
+    """
+
+    def configure_ddp(self) -> None:
+        assert self.model is not None
+        for weight in self.model.state_dict().values():
+            dist.broadcast(weight, src=0)
+
+
+def trainer_options(team: Team) -> dict[str, Any]:
+    if team.size == 1:
+        return {}
+    return {
+        "strategy": _SummedOnce(),
+        "num_nodes": team.size,
+        "plugins": [_OneDeviceNodes(team)],
+        "use_distributed_sampler": False,
+    }
+
+
+def sum_over_ranks(model: nn.Module, loss: Tensor) -> None:
+    """Replace the gradients and the loss by their sums, in one transfer."""
+    for parameter in model.parameters():
+        if parameter.grad is None and parameter.requires_grad:
+            parameter.grad = torch.zeros_like(parameter)
+    parts = [loss, *(p.grad for p in model.parameters() if p.grad is not None)]
+    flat = torch.cat([part.flatten() for part in parts])
+    dist.all_reduce(flat)
+    for part, summed in zip(parts, flat.split([part.numel() for part in parts]), strict=True):
+        part.copy_(summed.view_as(part))

@@ -1,0 +1,67 @@
+"""What a run has used outside its clock, added up over all its parts."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from budgetlm.callbacks.budget import BudgetCallback
+from budgetlm.clock import Budget, Clock
+from budgetlm.errors import UserError
+from budgetlm.runtime.suspend import paused_s
+
+CHECKPOINT_SCHEMA = 1
+
+
+class Ledger(Callback):
+    """A callback only so that checkpoints carry it."""
+
+    def __init__(self, free_s: dict[str, float], setup: str, threads: int) -> None:
+        self._free_s, self.threads = dict(free_s), threads
+        self.setups = [setup]
+        """The count, name and precision of the devices, each time that they changed."""
+        self._paused_before_s = paused_s()
+
+    @property
+    def free_s(self) -> dict[str, float]:
+        paused = self._free_s.get("paused", 0.0) + paused_s() - self._paused_before_s
+        return self._free_s | ({"paused": paused} if paused else {})
+
+    def add(self, purpose: str, seconds: float) -> None:
+        self._free_s[purpose] = self._free_s.get(purpose, 0.0) + seconds
+
+    @contextmanager
+    def free(self, purpose: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.add(purpose, time.monotonic() - began)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint["schema"] = CHECKPOINT_SCHEMA
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"free_s": self.free_s, "setups": self.setups, "threads": self.threads}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for purpose, seconds in state_dict["free_s"].items():
+            self.add(purpose, seconds)
+        earlier = state_dict["setups"]
+        self.setups = earlier if earlier[-1:] == self.setups else earlier + self.setups
+        self.threads = max(self.threads, state_dict["threads"])
+
+
+def saved_clock(checkpoint: Path | None, budget: Budget) -> Clock:
+    """The clock as a checkpoint holds it, read without loading any weights."""
+    clock = Clock(budget)
+    if checkpoint is not None:
+        saved = torch.load(checkpoint, map_location="meta", weights_only=True)
+        if saved["schema"] > CHECKPOINT_SCHEMA:
+            raise UserError(f"{checkpoint} was written by a newer budgetlm. Upgrade to open it.")
+        clock.load_state_dict(saved["callbacks"][BudgetCallback.__qualname__]["clock"])
+    return clock
