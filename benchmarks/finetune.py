@@ -25,9 +25,9 @@ from transformers import Trainer
 
 from budgetlm.evaluation.finetune.batches import grouped_by_length
 from budgetlm.evaluation.models.loader import open_model
-from budgetlm.evaluation.progress import Progress
+from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.protocols import find_protocol
-from budgetlm.evaluation.runners.finetune import FineTuningJob
+from budgetlm.evaluation.runners.finetune import FineTuningRunner
 from budgetlm.evaluation.scores import score
 from budgetlm.evaluation.tasks.data import load_task
 from budgetlm.evaluation.tasks.suites import SUITES
@@ -54,8 +54,8 @@ class ShuffledTrainer(Trainer):
 
 
 def with_budgetlm(name, data, settings, hardware, seed, scratch):
-    job = FineTuningJob(open_model(name), data, settings, hardware, Path(scratch))
-    return job.run_seed(seed, Progress(1.0), []).splits["validation"].score
+    job = FineTuningRunner(open_model(name), data, settings, hardware, Path(scratch))
+    return job.run_seed(seed, EvalProgress(1.0), []).splits["validation"].score
 
 
 def with_trainer(name, data, settings, hardware, seed, scratch, arm="trainer"):

@@ -6,14 +6,14 @@ from budgetlm import load_run
 from budgetlm.io.files import write_stored
 from budgetlm.model.counting import Params
 from budgetlm.runs.schema import Calibration
-from budgetlm.studies.sweep_plan import LAYOUT, Layout, update_outcome
+from budgetlm.studies.sweep_plan import LAYOUT, SweepPlan, update_outcome
 
 RESULT = load_run(Path(__file__).parent / "formats" / "stored" / "run-1").result
 
 
 def write_study(folder, shapes, budgets, loss, score=None, seeds=3):
     """`shapes` has (depth, width) by name. `loss` takes depth, parameters, tokens and the seed."""
-    layout = Layout(
+    layout = SweepPlan(
         name="made-up",
         description="",
         members={name: {} for name in shapes},

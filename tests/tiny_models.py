@@ -56,7 +56,7 @@ def examples(name):
 
 def training_loss(name, model, batch):
     objective = tiny_recipe(name).objective
-    inputs = Inputs(batch, None, objective.dice(batch.ids.shape, 0, 0))
+    inputs = Inputs(batch, None, objective.noise(batch.ids.shape, 0, 0))
     summed, others = objective.losses(model, inputs.to(next(model.parameters()).device))
     return sum(others, summed)
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from budgetlm import UserError
 from budgetlm.clock import Budget, Clock
 from budgetlm.io.text import duration
-from budgetlm.optim.schedules import Batch, Schedule
-from budgetlm.runtime.suspend import AwakeTime
+from budgetlm.optim.schedules import BatchSpec, Schedule
+from budgetlm.runtime.suspend import SuspendAwareTimer
 from tiny import FakeTime
 
 seeded = settings(max_examples=100, derandomize=True, deadline=None)
@@ -66,7 +66,7 @@ def test_progress_never_goes_back_and_only_running_time_is_charged(events):
 
 def test_a_suspended_process_is_not_charged_but_a_busy_one_is():
     wall, cpu = FakeTime(), FakeTime()
-    awake = AwakeTime(wall, cpu)
+    awake = SuspendAwareTimer(wall, cpu)
     for _ in range(20):  # waiting for a disk, while the heartbeat goes on
         wall.value += 0.5
         awake.read()
@@ -77,7 +77,7 @@ def test_a_suspended_process_is_not_charged_but_a_busy_one_is():
 
 
 def test_crammeds_schedule_and_ramp():
-    schedule, batch = Schedule(start=0.25, warmup=0.75, decay=0.25), Batch(size=8192, ramp=0.6)
+    schedule, batch = Schedule(start=0.25, warmup=0.75, decay=0.25), BatchSpec(size=8192, ramp=0.6)
     assert [schedule.factor(p) for p in (0, 0.375, 0.75, 0.875, 1)] == [0.25, 0.625, 1, 0.5, 0]
     assert [batch.rows(p) for p in (0, 0.3, 0.6, 1)] == [128, 4096, 8192, 8192]
 
@@ -85,7 +85,7 @@ def test_crammeds_schedule_and_ramp():
 @seeded
 @given(st.integers(1, 5000), st.none() | st.integers(1, 500), *[st.floats(0, 1)] * 3)
 def test_a_ramp_only_grows(size, start, ramp, one, other):
-    batch = Batch(size=size, start=start, ramp=ramp)
+    batch = BatchSpec(size=size, start=start, ramp=ramp)
     assert 1 <= batch.rows(min(one, other)) <= batch.rows(max(one, other)) <= batch.rows(1) == size
 
 

@@ -8,7 +8,7 @@ from budgetlm.clock import Budget
 from budgetlm.model.counting import count_params
 from budgetlm.recipe.files import load_table
 from budgetlm.recipe.sizing import rate_scale, size
-from budgetlm.runtime.devices import card_of, named_card
+from budgetlm.runtime.devices import device_spec, named_device
 from budgetlm.runtime.hardware import Hardware, choose_hardware
 
 CPU = choose_hardware("cpu", "fp32")
@@ -26,7 +26,7 @@ def card(monkeypatch, capability, cores, gigabytes, name="An unlisted card"):
 
 
 def sized(budget, hardware=CPU, overrides=None, **options):
-    return size(load_table("default", overrides), budget, card_of(hardware), **options)
+    return size(load_table("default", overrides), budget, device_spec(hardware), **options)
 
 
 def test_shapes_that_a_recipe_rules_out_are_passed_over():
@@ -66,7 +66,7 @@ def test_a_day_on_crammings_cards_gets_a_model_of_its_size(monkeypatch, cores, g
 
 
 def test_a_listed_card_gets_what_was_planned_for_it_but_its_laptop_namesake_less(monkeypatch):
-    planned = size(load_table("default"), DAY, named_card("RTX 4090"))
+    planned = size(load_table("default"), DAY, named_device("RTX 4090"))
     assert sized(DAY, card(monkeypatch, (8, 9), 128, 24, "NVIDIA GeForce RTX 4090")) == planned
     laptop = card(monkeypatch, (8, 9), 76, 16, "NVIDIA GeForce RTX 4090 Laptop GPU")
     assert sized(DAY, laptop).tokens < 0.7 * planned.tokens

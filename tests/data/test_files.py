@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from budgetlm.data.readers import jsonrows, textfiles
+from budgetlm.data.readers import chunks, jsonrows, textfiles
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.sources import find_text
 from budgetlm.data.readers.tables import column_names, read_table
@@ -194,10 +194,10 @@ def test_a_json_array_is_read_wherever_its_chunks_end(tmp_path_factory, values, 
 @quick
 @given(st.text("ab \n日", max_size=120), st.lists(st.integers(0, 120), max_size=8))
 def test_parts_lose_nothing_and_ignore_where_chunks_end(text, ends):
-    chunks = [text[start:end] for start, end in pairwise([0, *sorted(ends), len(text)])]
+    reads = [text[start:end] for start, end in pairwise([0, *sorted(ends), len(text)])]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(chunks, "PART_CHARS", 8)
-        pieces = list(chunks.cut(chunks))
+        pieces = list(chunks.cut(reads))
         assert pieces == list(chunks.cut([text]))
     assert "".join(pieces) == text.strip()
     assert all(0 < len(piece) <= 8 for piece in pieces)

@@ -4,13 +4,13 @@ import pytest
 import torch
 import transformers
 
-from budgetlm.evaluation.finetune.batches import Batches, collate, training_order
+from budgetlm.evaluation.finetune.batches import PaddedBatches, collate, training_order
 from budgetlm.evaluation.finetune.loop import fine_tune
 from budgetlm.evaluation.finetune.shortcuts import CheapDropout
 from budgetlm.evaluation.formats.pooled import Classes
 from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.models.loader import open_model
-from budgetlm.evaluation.progress import Progress
+from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.protocols import find_protocol, protocols
 from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.runtime.hardware import choose_hardware
@@ -39,7 +39,7 @@ def test_the_weights_equal_those_from_transformers_own_model_and_schedule(bert, 
     ]
     optimizer = torch.optim.AdamW(groups, 1e-3, (0.9, 0.98), 1e-6)
     schedule = transformers.get_cosine_schedule_with_warmup(optimizer, 1, 9)
-    for ids, real, segments, labels in Batches(items, training_order(items, 16, 3, 0), 0):
+    for ids, real, segments, labels in PaddedBatches(items, training_order(items, 16, 3, 0), 0):
         theirs(ids, attention_mask=real, token_type_ids=segments, labels=labels).loss.backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), settings.clip or torch.inf)
         optimizer.step()
@@ -80,7 +80,7 @@ def test_cheap_dropout_drops_its_share_and_keeps_the_mean():
 
 def test_time_left_follows_the_work_done():
     now = FakeTime()
-    progress = Progress(400, now)
+    progress = EvalProgress(400, now)
     with progress.part("first", 100) as advance:
         now.value = 10
         advance(0.5)

@@ -8,7 +8,7 @@ from budgetlm.data.tokenizer import load_tokenizer
 from budgetlm.evaluation.finetune.batches import Item, collate, shortest_first, training_order
 from budgetlm.evaluation.formats.pooled import Classes
 from budgetlm.evaluation.formats.spans import Spans
-from budgetlm.evaluation.formats.tagging import Tagging
+from budgetlm.evaluation.formats.tagging import CogsTagging
 from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.protocols import find_protocol
@@ -81,7 +81,7 @@ def test_gold_spans_of_real_squad_come_back_through_byte_level_tokens(shared_dat
 def test_gold_tags_come_back_through_subword_tokens(tiny_run):
     row = {"source": "Emma ate .", "target": "eat . agent ( x _ 1 , Emma )", "category": "a"}
     example = SUITES["cogs"].tasks[0].read(row, ())
-    form = Tagging(load_tokenizer(tiny_run), 32, [example])
+    form = CogsTagging(load_tokenizer(tiny_run), 32, [example])
     (item,) = form.encode([example])
     assert len(item) > 5
     assert form.answers([example], [item], [item.target[:, 1:]]) == [example.label]

@@ -11,7 +11,7 @@ import budgetlm
 from budgetlm import leaderboard
 from budgetlm.data.corpus import open_corpus
 from budgetlm.evaluation.results import read_evaluations
-from budgetlm.evaluation.scores import Outcome
+from budgetlm.evaluation.scores import SeedResult
 from budgetlm.io.files import read_stored
 from budgetlm.studies.definition import read_study
 from data.prose import decoded, documents
@@ -38,7 +38,7 @@ def test_a_recipe_resolves_as_it_did(stored):
 
 def test_a_finished_run(stored):
     run = budgetlm.load_run(stored / "run-1")
-    assert (run.result.steps, len(run.metrics()), run.order.seed) == (20, 20, 0)
+    assert (run.result.steps, len(run.metrics()), run.config.seed) == (20, 20, 0)
     assert run.environment.versions["budgetlm"] == "0.1.0"
     assert budgetlm.loss(run.folder, stored / "corpus-1").loss == pytest.approx(VAL_LOSS, abs=1e-4)
 
@@ -50,7 +50,7 @@ def test_a_checkpoint_resumes_to_the_same_end(stored):
 def test_an_evaluation_and_its_finished_seed(stored):
     [evaluation] = read_evaluations(stored / "run-1")
     [seed] = stored.glob("run-1/evaluations/finished/*.json")
-    assert evaluation.average == read_stored(seed, Outcome).splits["validation"].score == 50
+    assert evaluation.average == read_stored(seed, SeedResult).splits["validation"].score == 50
 
 
 def test_a_fine_tuned_model(stored):

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from budgetlm.evaluation.protocols import find_protocol
-from budgetlm.evaluation.results import EVALUATIONS, Evaluation, Subject, TaskResult, recompute
+from budgetlm.evaluation.results import EVALUATIONS, Evaluation, ModelInfo, TaskResult, recompute
 from budgetlm.io.files import content_hash, write_stored
 from budgetlm.leaderboard import add, official
 from budgetlm.leaderboard.submission import checksum
@@ -125,7 +125,7 @@ def evaluate(folder, score, track=CPU_TRACK, **settings):
     }
     evaluation = recompute(
         Evaluation(
-            model=Subject(kind="run", name="run", fingerprint=run_id, run_id=run_id),
+            model=ModelInfo(kind="run", name="run", fingerprint=run_id, run_id=run_id),
             suite="glue",
             protocol=protocol,
             average=None,

@@ -26,8 +26,8 @@ def test_a_single_text_is_encoded_as_in_pretraining(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_padding_matches_nothing(seed):
     encoder, (ids, segments) = aligning(), pair(seed)
-    real = (torch.arange(24) < 12).expand(3, -1)
-    padded = encoder(ids.repeat(1, 2), real, torch.cat([segments, 0 * segments], dim=1))
+    attention_mask = (torch.arange(24) < 12).expand(3, -1)
+    padded = encoder(ids.repeat(1, 2), attention_mask, torch.cat([segments, 0 * segments], dim=1))
     assert_close(padded[:, :12], encoder(ids, None, segments), atol=1e-4, rtol=1e-4)
 
 

@@ -43,15 +43,17 @@ def drawn(dice):
 def test_whatever_loads_takes_a_step_and_ignores_padding_and_the_future(seed):
     recipe, model = drawn(random.Random(seed))
     ids, objective = torch.randint(4, 64, (2, 32)), recipe.objective
-    real = torch.arange(32) < torch.tensor([[32], [13]])
+    attention_mask = torch.arange(32) < torch.tensor([[32], [13]])
     close = {"atol": 1e-4, "rtol": 1e-4}
-    assert_close(model.encoder(ids, real)[1, :13], model.encoder(ids[1:, :13])[0], **close)
+    assert_close(
+        model.encoder(ids, attention_mask)[1, :13], model.encoder(ids[1:, :13])[0], **close
+    )
     if recipe.model.causal:
         other = torch.cat([ids[:, :13], ids[:, 13:].flip(1)], dim=1)
         assert_close(model.logits(other)[:, :13], model.logits(ids)[:, :13], **close)
 
     batch = objective.examples(ids.numpy(), VOCABULARY, seed=0, first_row=0)
-    inputs = Inputs(batch, None, objective.dice(ids.shape, 0, 0))
+    inputs = Inputs(batch, None, objective.noise(ids.shape, 0, 0))
     summed, others = objective.losses(model.train(), inputs)
     sum(others, summed).backward()
     for optimizer in recipe.optim.build(model, torch.float32):
@@ -106,5 +108,5 @@ def test_the_block_the_loop_and_the_evaluator_name_no_variant():
 
 
 def test_every_kind_is_in_a_shipped_recipe():
-    used = {type(each) for name in unlike_recipes() for each in tiny_recipe(name).model.members}
+    used = {type(each) for name in unlike_recipes() for each in tiny_recipe(name).model.components}
     assert used == {kind for slot in SLOTS for kind in KINDS[slot]}

@@ -33,19 +33,19 @@ def test_the_optimisers_hold_every_parameter_once(name):
 def test_padding_cannot_change_real_tokens(name):
     encoder, ids = tiny_model(name).encoder, examples(name).ids
     lengths = [32, 20, 5, 1]
-    real = torch.arange(32) < torch.tensor(lengths)[:, None]
-    padded = encoder(ids.masked_fill(~real, 7), real)
+    attention_mask = torch.arange(32) < torch.tensor(lengths)[:, None]
+    padded = encoder(ids.masked_fill(~attention_mask, 7), attention_mask)
     for row, length in enumerate(lengths):
         assert_close(padded[row, :length], encoder(ids[row : row + 1, :length])[0])
 
 
 def test_a_padded_batch_trains_with_dropout_in_mixed_precision(name):
     encoder, ids = tiny_model(name, **{"model.dropout": 0.1}).encoder.train(), examples(name).ids
-    real = torch.arange(19) < torch.tensor([[19], [12], [5], [1]])
+    attention_mask = torch.arange(19) < torch.tensor([[19], [12], [5], [1]])
     with torch.autocast("cpu", torch.bfloat16):
-        states, others = encoder.encode(ids[:, :19], real)
+        states, others = encoder.encode(ids[:, :19], attention_mask)
     sum(
-        (each.mean() for each in others), (states * torch.randn_like(states))[real].sum()
+        (each.mean() for each in others), (states * torch.randn_like(states))[attention_mask].sum()
     ).backward()
     grads = [p.grad for p in encoder.parameters()]
     assert all(grad is not None and grad.isfinite().all() for grad in grads)
@@ -53,11 +53,12 @@ def test_a_padded_batch_trains_with_dropout_in_mixed_precision(name):
 
 
 def test_the_loss_is_that_of_the_logits(name):
-    model, (ids, at, targets) = tiny_model(name), examples(name)
+    model, (ids, positions, targets) = tiny_model(name), examples(name)
     targets[0, 1:] = IGNORED
-    logits = model.logits(ids, at).flatten(0, 1)
+    logits = model.logits(ids, positions).flatten(0, 1)
     assert_close(
-        model(ids, at, targets)[0], F.cross_entropy(logits, targets.flatten(), reduction="sum")
+        model(ids, positions, targets)[0],
+        F.cross_entropy(logits, targets.flatten(), reduction="sum"),
     )
 
 
@@ -67,7 +68,9 @@ def test_the_target_cannot_leak_into_its_own_prediction(name):
     first = objective.examples(rows, VOCABULARY, seed=0, first_row=0)
     if objective.kind == "causal":
         later = torch.arange(32) > 10
-        seen, unseen = (model.logits(ids, first.at) for ids in (first.ids, first.ids + later))
+        seen, unseen = (
+            model.logits(ids, first.positions) for ids in (first.ids, first.ids + later)
+        )
         assert torch.equal(first.targets[:, 10], first.ids[:, 11])
         assert torch.equal(seen[:, :11], unseen[:, :11])
         assert not torch.equal(seen[:, 11], unseen[:, 11])
@@ -75,12 +78,16 @@ def test_the_target_cannot_leak_into_its_own_prediction(name):
     hidden = first.ids.numpy() == VOCABULARY.mask
     second = objective.examples(rows + hidden, VOCABULARY, seed=0, first_row=0)
     assert (first.targets != second.targets).sum() == hidden.sum() > 0
-    assert torch.equal(model.logits(first.ids, first.at), model.logits(second.ids, second.at))
+    assert torch.equal(
+        model.logits(first.ids, first.positions), model.logits(second.ids, second.positions)
+    )
 
 
 def test_predicting_at_some_positions_equals_predicting_at_all(name):
-    model, (ids, at, _) = tiny_model(name), examples(name)
-    assert_close(model.logits(ids, at), model.logits(ids)[torch.arange(4)[:, None], at])
+    model, (ids, positions, _) = tiny_model(name), examples(name)
+    assert_close(
+        model.logits(ids, positions), model.logits(ids)[torch.arange(4)[:, None], positions]
+    )
 
 
 def test_save_and_load_round_trips(name):

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from budgetlm.model.head import losses
 from budgetlm.model.head.losses import IGNORED, linear_loss, sampled_logits, summed_loss
-from budgetlm.model.site import Context
+from budgetlm.model.site import ForwardContext
 from budgetlm.objective.sampling import chances, draw_sample
 from tiny_models import tiny_model
 
@@ -64,7 +64,7 @@ def test_samples_hold_their_targets_and_each_token_as_often_as_its_weight_says()
         targets = torch.from_numpy(dice.choice(512, 60, p=ZIPF))
         sample = draw_sample(targets, ZIPF, 40, seed=1, place=place)
         assert torch.equal(sample.tokens[sample.columns[targets]], targets)
-        np.add.at(seen, sample.tokens.numpy(), sample.log_weights.exp().numpy())
+        np.add.positions(seen, sample.tokens.numpy(), sample.log_weights.exp().numpy())
     error = np.sqrt((1 / chances(ZIPF, 40, 60) - 1) / 2000)
     assert (np.abs(seen / 2000 - 1) <= 4.5 * error + 0.01).all()
 
@@ -89,6 +89,6 @@ def test_unfused_attention_is_the_fused_one():
     torch.manual_seed(0)
     heads = [torch.randn(2, 3, n, 16, requires_grad=True) for n in (5, 9, 9)]
     weighing = tiny_model("crammed").encoder.stack.blocks[0].mixer.weighing
-    found = weighing(*(each.bfloat16() for each in heads), Context(None, None), None)
+    found = weighing(*(each.bfloat16() for each in heads), ForwardContext(None, None), None)
     assert "Attention" not in found.grad_fn.name()
     assert_close(found.float(), F.scaled_dot_product_attention(*heads), atol=0.02, rtol=0.02)

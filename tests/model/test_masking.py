@@ -17,8 +17,8 @@ def test_masks_follow_a_rows_place_and_spare_special_tokens(seed, rate, cut, fir
     whole = objective.examples(rows, VOCABULARY, seed=seed, first_row=first)
     rest = objective.examples(rows[cut:], VOCABULARY, seed=seed, first_row=first + cut)
     assert all(torch.equal(a[cut:], b) for a, b in zip(whole, rest, strict=True))
-    for row, ids, at, targets in zip(torch.from_numpy(rows), *whole, strict=True):
-        chosen = at[targets != IGNORED]
+    for row, ids, positions, targets in zip(torch.from_numpy(rows), *whole, strict=True):
+        chosen = positions[targets != IGNORED]
         assert len(set(chosen.tolist())) == min(objective.count(16, 0), int((row > 3).sum()))
         assert torch.equal(row[chosen], targets[targets != IGNORED]) and (row[chosen] > 3).all()
         assert set((ids != row).nonzero().flatten().tolist()) <= set(chosen.tolist())
@@ -26,14 +26,14 @@ def test_masks_follow_a_rows_place_and_spare_special_tokens(seed, rate, cut, fir
 
 def test_replacements_come_in_the_shares_asked_for():
     rows = np.full((2000, 40), 9)
-    ids, at, _ = Masked(rate=0.25, random=0.1, keep=0.1).examples(
+    ids, positions, _ = Masked(rate=0.25, random=0.1, keep=0.1).examples(
         rows, VOCABULARY, seed=0, first_row=0
     )
-    shown = ids.gather(1, at)
+    shown = ids.gather(1, positions)
     assert (shown == 3).float().mean() == pytest.approx(0.8, abs=0.01)
     assert (shown == 9).float().mean() == pytest.approx(0.1, abs=0.01)
     assert len(shown.unique()) == VOCABULARY.size
-    assert at.flatten().bincount().min() > 400  # 500 are expected at each position
+    assert positions.flatten().bincount().min() > 400  # 500 are expected at each position
 
 
 def test_a_moving_rate_keeps_its_shape():

@@ -13,7 +13,7 @@ from budgetlm.model.counting import build_empty, training_flops_per_token
 from budgetlm.model.mixer.depthwise import depthwise
 from budgetlm.model.position.rotary import RotaryPositions, rotate
 from budgetlm.model.position.sinusoidal import SinusoidalPositions
-from budgetlm.model.site import Context
+from budgetlm.model.site import ForwardContext
 from budgetlm.optim.muon import MuonOptimizer
 from tiny_models import examples, tiny_model, tiny_recipe
 
@@ -78,7 +78,7 @@ def test_scaled_sinusoids_follow_the_formula():
 def test_neighbour_mixing_is_a_depthwise_convolution():
     mixer, x = tiny_model("default").encoder.stack.blocks[0].mixer, torch.randn(2, 9, 32)
     local = F.conv1d(x.mT, mixer.taps.T[:, None], padding="same", groups=32).mT
-    context = Context(None, None)
+    context = ForwardContext(None, None)
     assert_close(mixer(x, context, None), local + mixer.attention(x + local, context, None))
 
 
@@ -137,11 +137,11 @@ def test_even_rows_keep_the_size_of_muons_step_and_share_it_out():
 @pytest.mark.parametrize("name", ["crammed", "default", "electra"])
 def test_the_flop_estimate_matches_a_count(name):
     spec = tiny_recipe(name, **{"model.width": 256}).model
-    ids, at = (torch.zeros(2, n, dtype=torch.long, device="meta") for n in (32, 8))
+    ids, positions = (torch.zeros(2, n, dtype=torch.long, device="meta") for n in (32, 8))
     with FlopCounterMode(display=False) as counter:
         model = build_empty(spec)
         detection = model.detect(ids)[0].sum() if spec.generator else 0
-        (model(ids, at, at)[0] + detection).backward()
+        (model(ids, positions, positions)[0] + detection).backward()
     counted = counter.get_total_flops() / ids.numel()
     assert training_flops_per_token(spec, 0.25) == pytest.approx(counted, rel=0.02)
 

@@ -13,7 +13,7 @@ import budgetlm
 from budgetlm import UserError
 from budgetlm.exporting.bundle import model_source
 from budgetlm.model import plugins
-from budgetlm.model.site import Context
+from budgetlm.model.site import ForwardContext
 from tiny import STEP_TOKENS, TINY, VARIED
 from tiny_models import tiny_recipe
 
@@ -63,7 +63,7 @@ def test_the_example_installs_trains_and_exports(site, tiny_corpus, tmp_path, co
     )
     mixer, x = run.load_model().encoder.stack.blocks[0].mixer, torch.randn(1, 9, 32)
     pooled = torch.nn.functional.avg_pool1d(x.mT, 5, 1, 2).mT
-    torch.testing.assert_close(mixer(x, Context(None, None), None), pooled - x)
+    torch.testing.assert_close(mixer(x, ForwardContext(None, None), None), pooled - x)
 
     (tmp_path / "board" / "results").mkdir(parents=True)
     assert "package budgetlm-pooling" in str(

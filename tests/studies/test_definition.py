@@ -6,11 +6,11 @@ from budgetlm.clock import Budget
 from budgetlm.model.counting import count_params
 from budgetlm.recipe.files import shipped_recipes
 from budgetlm.recipe.sizing import size
-from budgetlm.runtime.devices import named_card
+from budgetlm.runtime.devices import named_device
 from budgetlm.studies.definition import find_study, read_study, shipped_studies
 from budgetlm.studies.recipes import members_of
 
-CARD = named_card("a100")
+CARD = named_device("a100")
 BUDGET = "budgets = [{ minutes = 1 }]\n"
 BASE = BUDGET + '[set]\nmodel.depth = 8\n"model.width" = 256\n'
 

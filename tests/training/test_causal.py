@@ -27,8 +27,13 @@ def run(tiny_corpus, tmp_path_factory):
 def test_no_position_sees_a_later_one_however_it_is_asked(name):
     model, ids = tiny_model(name, **CAUSAL), torch.randint(4, 64, (2, 12))
     alone = torch.stack([model.logits(ids[:, : end + 1])[:, -1] for end in range(12)], dim=1)
-    every, real = torch.arange(12).repeat(2, 1), torch.ones(2, 12, dtype=torch.bool)
-    for options in ({}, {"at": every}, {"real": real}, {"at": every, "real": real}):
+    every, attention_mask = torch.arange(12).repeat(2, 1), torch.ones(2, 12, dtype=torch.bool)
+    for options in (
+        {},
+        {"positions": every},
+        {"attention_mask": attention_mask},
+        {"positions": every, "attention_mask": attention_mask},
+    ):
         torch.testing.assert_close(model.logits(ids, **options), alone)
 
 
@@ -36,14 +41,15 @@ def test_no_position_sees_a_later_one_however_it_is_asked(name):
 def test_it_learns_and_is_validated_on_the_masked_objectives_tokens(run, tiny_corpus):
     assert run.result.val_loss < run.result.unigram_loss - 1
     corpus, spec = open_corpus(tiny_corpus), run.recipe.model
-    [(ids, at, targets)] = held_out(corpus, spec, 1000)
+    [(ids, positions, targets)] = held_out(corpus, spec, 1000)
     [masked] = held_out(corpus, spec.model_copy(update={"causal": False}), 1000)
     used = targets != IGNORED
     assert torch.equal(
-        targets[used], masked.targets[masked.at > 0][masked.targets[masked.at > 0] >= 0]
+        targets[used],
+        masked.targets[masked.positions > 0][masked.targets[masked.positions > 0] >= 0],
     )
-    assert torch.equal(ids.gather(1, at + 1)[used], targets[used])
-    logits = run.load_model().logits(ids, at)
+    assert torch.equal(ids.gather(1, positions + 1)[used], targets[used])
+    logits = run.load_model().logits(ids, positions)
     assert F.cross_entropy(logits[used], targets[used]).item() == pytest.approx(
         run.result.val_loss, 1e-4
     )
@@ -53,8 +59,8 @@ def test_pooling_by_one_token_reads_the_last_real_one():
     model, ids = tiny_model("default", **CAUSAL), torch.randint(4, 64, (2, 9))
     backbone = NativeBackbone(model.encoder, tiny_recipe("default", **CAUSAL))
     backbone.keep_first_only()
-    real = torch.arange(9) < torch.tensor([[9], [4]])
-    batch = Batch(**dict.fromkeys(Batch._fields) | {"ids": ids, "real": real})
+    attention_mask = torch.arange(9) < torch.tensor([[9], [4]])
+    batch = Batch(**dict.fromkeys(Batch._fields) | {"ids": ids, "attention_mask": attention_mask})
     torch.testing.assert_close(backbone(batch)[0][:, 0], model.encoder(ids)[[0, 1], [8, 3]])
 
 

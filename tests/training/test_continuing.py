@@ -4,7 +4,7 @@ import pytest
 
 import budgetlm
 from budgetlm import UserError, leaderboard
-from budgetlm.training.batches import Stream
+from budgetlm.training.batches import CorpusStream
 from tiny import STEP_TOKENS, write_text_files
 from tiny_training import before_step, train, weights
 
@@ -19,8 +19,10 @@ def earlier(tiny_corpus, tmp_path):
 
 @pytest.mark.learns
 def test_it_starts_from_the_weights_and_the_next_unseen_rows(earlier, tmp_path, monkeypatch):
-    seen, starts, indices = [], [], Stream._indices
-    monkeypatch.setattr(Stream, "_indices", lambda s, at: seen.append(at.start) or indices(s, at))
+    seen, starts, indices = [], [], CorpusStream._indices
+    monkeypatch.setattr(
+        CorpusStream, "_indices", lambda s, at: seen.append(at.start) or indices(s, at)
+    )
     before_step(monkeypatch, lambda module: starts.append(module.model.head.bias.detach().clone()))
     longer = MORE | {"tokens": 60 * STEP_TOKENS}  # ten steps only undo the end of the decay
     result = budgetlm.train(init=earlier, out=tmp_path / "more", **longer)
@@ -70,6 +72,6 @@ def test_what_cannot_fit_the_weights_is_refused(earlier, tmp_path):
 def test_more_hours_on_the_embedded_corpus_keep_its_fingerprint(tmp_path):
     before = train("builtin:sotu", tmp_path / "earlier", tokens=3 * STEP_TOKENS)
     after = budgetlm.train(init=tmp_path / "earlier", out=tmp_path / "more", **MORE)
-    order = budgetlm.load_run(tmp_path / "more").order
+    order = budgetlm.load_run(tmp_path / "more").config
     assert after.data_fingerprint == before.data_fingerprint
     assert (order.first_row, order.data.public_sources) == (3 * 8, ["builtin:sotu"])

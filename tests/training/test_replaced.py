@@ -10,7 +10,7 @@ import budgetlm
 from budgetlm.data.corpus import open_corpus
 from budgetlm.objective.examples import Inputs
 from budgetlm.objective.replaced import _drawn
-from budgetlm.training.batches import Stream
+from budgetlm.training.batches import CorpusStream
 from tiny import STEP_TOKENS
 from tiny_models import examples, tiny_model, tiny_recipe
 from tiny_training import interrupted, train, weights
@@ -18,19 +18,19 @@ from tiny_training import interrupted, train, weights
 
 def test_the_loss_is_that_of_a_plain_loop():
     objective, model = tiny_recipe("electra").objective, tiny_model("electra")
-    ids, at, targets = batch = examples("electra")
-    dice = objective.dice(ids.shape, 0, 0)
-    chances = model.logits(ids, at).softmax(-1)
+    ids, positions, targets = batch = examples("electra")
+    noise = objective.noise(ids.shape, 0, 0)
+    chances = model.logits(ids, positions).softmax(-1)
     for row in range(4):  # so that some guesses are right, and count as original
-        dice[row, at[row, 0]] = chances[row, 0].cumsum(0)[targets[row, 0]].item() - 1e-5
-    filled, original = ids.clone(), ids.scatter(1, at, targets)
-    for row, slot in np.ndindex(at.shape):
-        place = at[row, slot]
-        filled[row, place] = (chances[row, slot].cumsum(0) <= dice[row, place]).sum()
+        noise[row, positions[row, 0]] = chances[row, 0].cumsum(0)[targets[row, 0]].item() - 1e-5
+    filled, original = ids.clone(), ids.scatter(1, positions, targets)
+    for row, slot in np.ndindex(positions.shape):
+        place = positions[row, slot]
+        filled[row, place] = (chances[row, slot].cumsum(0) <= noise[row, place]).sum()
     replaced = (filled != original).float()
-    assert 0 < replaced.sum() <= at.numel() - 4
+    assert 0 < replaced.sum() <= positions.numel() - 4
     detection = F.binary_cross_entropy_with_logits(model.detect(filled)[0], replaced)
-    summed, others = objective.losses(model, Inputs(batch, None, dice))
+    summed, others = objective.losses(model, Inputs(batch, None, noise))
     assert_close((summed, *others), (model(*batch)[0], 50 * detection))
 
 
@@ -45,7 +45,7 @@ def test_rows_that_pad_a_compiled_pass_count_for_nothing(tiny_corpus, candidates
     changes = {"model.vocab_size": -(-corpus.vocab_size // 64) * 64}
     changes["objective.candidates"] = candidates
     recipe, model = tiny_recipe("electra", **changes), tiny_model("electra", **changes)
-    stream = Stream(corpus, recipe, 0)
+    stream = CorpusStream(corpus, recipe, 0)
     plain, padded = (stream.inputs(range(3, 6), 0.9, pad_to) for pad_to in (None, 8))
     assert (plain.sample is None) == (not candidates)
     assert_close(recipe.objective.losses(model, padded), recipe.objective.losses(model, plain))

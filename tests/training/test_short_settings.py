@@ -1,7 +1,7 @@
 import torch
 
 import budgetlm
-from budgetlm.evaluation.models.native import Native
+from budgetlm.evaluation.models.native import NativeModel
 from tiny_training import train, weights
 
 EMBEDDING = "encoder.embedding"
@@ -17,7 +17,7 @@ def test_a_short_run_saves_a_small_table_and_counts_rarity(tiny_run):
 
 def test_the_untrained_copy_has_the_spellings_but_has_counted_nothing(tiny_run):
     run = budgetlm.load_run(tiny_run)
-    floor = Native(run.recipe, run.tokenizer).backbone(0.0).encoder.embedding.alignment
+    floor = NativeModel(run.recipe, run.tokenizer).backbone(0.0).encoder.embedding.alignment
     assert floor.keys.any(1).all() and (floor.rarity == 1).all()
     assert torch.equal(floor.keys, weights(tiny_run)[f"{EMBEDDING}.alignment.keys"])
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import budgetlm
 from budgetlm import UserError
 from budgetlm.training import compile_policy, memory, session
-from budgetlm.training.batches import Stream
+from budgetlm.training.batches import CorpusStream
 from budgetlm.training.module import Pretraining
 from tiny import LOW_RATE, STEP_TOKENS, FakeTime, write_text_files
 from tiny_training import before_step, interrupted, train, weights
@@ -88,8 +88,8 @@ def test_the_micro_batch_shrinks_with_free_memory(tiny_corpus, tmp_path, monkeyp
 
 
 def test_every_row_is_seen_once_before_any_is_seen_twice(tiny_corpus, tmp_path, monkeypatch):
-    seen, indices = [], Stream._indices
-    monkeypatch.setattr(Stream, "_indices", lambda *a: seen.extend(r := indices(*a)) or r)
+    seen, indices = [], CorpusStream._indices
+    monkeypatch.setattr(CorpusStream, "_indices", lambda *a: seen.extend(r := indices(*a)) or r)
     before_step(monkeypatch, lambda module: module.clock.steps or seen.clear())
     result = train(tiny_corpus, tmp_path, {"batch.micro": 3, "objective.candidates": 0})
     assert len(set(seen)) == len(seen) == result.tokens // 32

@@ -22,7 +22,7 @@ from budgetlm.recipe.files import Overrides
 from budgetlm.runtime.hardware import Hardware, Precision, choose_hardware
 from budgetlm.spec import Spec
 from budgetlm.training import calibration
-from budgetlm.training.batches import Stream
+from budgetlm.training.batches import CorpusStream
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ def bench(
         timed = setting.with_adamw(own)
         with hardware.in_use():
             latency_ms = calibration.latency_ms(
-                timed.model.build().to(hardware.device), Stream(corpus, timed, 0), hardware
+                timed.model.build().to(hardware.device), CorpusStream(corpus, timed, 0), hardware
             )
         hardware.free_bytes()
 

@@ -16,7 +16,7 @@ from budgetlm.objective.validation import log_frequencies
 from budgetlm.optim.spelling import spelling_optimizers
 from budgetlm.runtime.hardware import Hardware
 from budgetlm.training.api import train
-from budgetlm.training.batches import Stream, micro_batches
+from budgetlm.training.batches import CorpusStream, micro_batches
 from budgetlm.training.session import Session
 
 
@@ -45,7 +45,7 @@ def real_run(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[], 
 def bare_loop(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[], None]) -> None:
     """Passes, clipping and the optimiser, on a few batches that are on the device already."""
     recipe, corpus = entry.recipe, open_corpus(entry.corpus)
-    stream, rows = Stream(corpus, recipe, 0), recipe.batch.size
+    stream, rows = CorpusStream(corpus, recipe, 0), recipe.batch.size
     micro = recipe.batch.micro or rows
     steps = []
     for step in micro_batches(range(8 * rows), rows):

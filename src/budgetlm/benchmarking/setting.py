@@ -15,9 +15,9 @@ from budgetlm.recipe import Recipe
 from budgetlm.recipe.description import USUAL_BUDGET
 from budgetlm.recipe.files import Overrides, load_table, merge, override_table
 from budgetlm.recipe.sizing import size
-from budgetlm.runtime.devices import card_of
+from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.hardware import Hardware
-from budgetlm.training.batches import Stream
+from budgetlm.training.batches import CorpusStream
 from budgetlm.training.memory import fit_micro_batch, require_room
 
 USUAL = {
@@ -36,7 +36,7 @@ def steady_recipe(recipe: str | Path, overrides: Overrides, hardware: Hardware) 
         table["model"] = shape | table["model"]
     if isinstance(asked := override_table(overrides).get("batch", {}), dict):
         table = merge(table, {"batch": {"size": asked.get("size", rows)}})
-    found = size(table, USUAL_BUDGET, card_of(hardware)).recipe
+    found = size(table, USUAL_BUDGET, device_spec(hardware)).recipe
     require_room(count_params(found.model), hardware)
     steady = {
         "batch": found.batch.model_copy(update={"ramp": 0.0}),
@@ -64,7 +64,7 @@ def with_micro_batch(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Reci
     """One that divides the batch, and that leaves room for a peer that needs twice the memory."""
     with hardware.in_use():
         model = recipe.model.build().to(hardware.device)
-        stream = Stream(corpus, with_whole_softmax(recipe), 0)
+        stream = CorpusStream(corpus, with_whole_softmax(recipe), 0)
         most = fit_micro_batch(model, stream, hardware, 1, compiled=False, share=0.4)
     micro = next(rows for rows in range(most, 0, -1) if recipe.batch.size % rows == 0)
     return recipe.model_copy(update={"batch": recipe.batch.model_copy(update={"micro": micro})})

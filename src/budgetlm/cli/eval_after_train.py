@@ -28,7 +28,7 @@ EvalProtocol = Annotated[
 
 
 @dataclass(frozen=True)
-class Sequel:
+class EvalAfterTrain:
     suite: str
     protocol: str
     data: Path | None
@@ -43,7 +43,7 @@ class Sequel:
         protocol: str | None,
         device: str,
         in_job: bool,
-    ) -> "Sequel | None":
+    ) -> "EvalAfterTrain | None":
         """Reads all the tasks now, so that none is found missing after the budget is spent."""
         if not wanted:
             if suite or data or protocol:

@@ -13,7 +13,7 @@ from budgetlm.io.terminal import outlive_the_terminal
 from budgetlm.io.text import plain
 
 if TYPE_CHECKING:
-    from budgetlm.studies.findings import Findings
+    from budgetlm.studies.findings import StudyReport
 
 
 def match(
@@ -122,7 +122,7 @@ def sweep(
     raise typer.Exit(1 if found.failed and not dry_run else 0)
 
 
-def _print_findings(found: "Findings", folder: Path) -> None:
+def _print_findings(found: "StudyReport", folder: Path) -> None:
     from budgetlm.studies.page import interval_text
 
     lines = [["budget", "recipe", "seeds", *found.measures]]

@@ -22,7 +22,7 @@ from budgetlm.cli.common import (
     Tokens,
     print_json,
 )
-from budgetlm.cli.eval_after_train import Eval, EvalData, EvalProtocol, EvalSuite, Sequel
+from budgetlm.cli.eval_after_train import Eval, EvalAfterTrain, EvalData, EvalProtocol, EvalSuite
 from budgetlm.clock import Budget
 from budgetlm.errors import UserError
 from budgetlm.io.terminal import outlive_the_terminal
@@ -91,7 +91,7 @@ def train(
     from budgetlm.training import api
 
     folder = out or new_folder_name()
-    sequel = Sequel.checked(
+    sequel = EvalAfterTrain.checked(
         then_eval, eval_suite, eval_data, eval_protocol, device, job_left() is not None
     )
     _report(
@@ -146,8 +146,8 @@ def resume(
     from budgetlm.runs import load_run
     from budgetlm.training import api
 
-    where = device or load_run(run).order.device
-    sequel = Sequel.checked(
+    where = device or load_run(run).config.device
+    sequel = EvalAfterTrain.checked(
         then_eval, eval_suite, eval_data, eval_protocol, where, job_left() is not None
     )
     _report(
@@ -169,9 +169,9 @@ def _job_timer(seconds: float | None, hours: float | None) -> Callable[[], float
 
 
 def _report(
-    work: Callable[[], "Result"], folder: Path, sequel: Sequel | None, as_json: bool
+    work: Callable[[], "Result"], folder: Path, sequel: EvalAfterTrain | None, as_json: bool
 ) -> None:
-    from budgetlm.training.distributed.process_group import Team
+    from budgetlm.training.distributed.process_group import ProcessGroup
     from budgetlm.training.session import Interrupted
 
     try:
@@ -179,7 +179,7 @@ def _report(
         status = 1 if result.status == "diverged" else 0
     except Interrupted as interruption:
         result, status = interruption.result, 128 + interruption.signal
-    if Team.find(None).rank:
+    if ProcessGroup.find(None).rank:
         raise typer.Exit(status)
     if not as_json:
         print(_summary(result, folder, sequel))
@@ -195,7 +195,7 @@ def _report(
     raise typer.Exit(status)
 
 
-def _summary(result: "Result", folder: Path, sequel: Sequel | None) -> str:
+def _summary(result: "Result", folder: Path, sequel: EvalAfterTrain | None) -> str:
     from budgetlm.runs import load_run
 
     run, model = shlex.quote(str(folder)), load_run(folder).recipe.model

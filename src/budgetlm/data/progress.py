@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from budgetlm.data.manifest import HeldOut
-from budgetlm.data.readers.chunks import Part
+from budgetlm.data.readers.chunks import Chunk
 from budgetlm.spec import Stored
 
 log = logging.getLogger(__name__)
@@ -14,7 +14,7 @@ PROGRESS = "progress.json"
 REPORT_EVERY_S = 15.0
 
 
-class Progress(Stored):
+class PrepareState(Stored):
     held_out: HeldOut
     held_out_keys: list[int]
     documents: int
@@ -43,7 +43,7 @@ class Reporter:
             log.info("%s: %s million characters%s", self._doing, f"{chars / 1e6:,.0f}", share)
             self._due = time.monotonic() + REPORT_EVERY_S
 
-    def following(self, parts: Iterable[Part]) -> Iterator[Part]:
+    def following(self, parts: Iterable[Chunk]) -> Iterator[Chunk]:
         chars = 0
         for part in parts:
             chars += len(part.text)

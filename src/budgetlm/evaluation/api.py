@@ -11,17 +11,17 @@ from budgetlm import __version__
 from budgetlm.data.readers.tables import is_table
 from budgetlm.errors import UserError, first_line
 from budgetlm.evaluation import results
-from budgetlm.evaluation.models.base import Candidate
+from budgetlm.evaluation.models.base import EvalModel
 from budgetlm.evaluation.models.loader import open_model
-from budgetlm.evaluation.progress import Progress
+from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.protocols import find_protocol
 from budgetlm.evaluation.results import EVALUATIONS, Evaluation, Settings, TaskResult
-from budgetlm.evaluation.runners.base import Job
-from budgetlm.evaluation.runners.finetune import FineTuningJob
-from budgetlm.evaluation.runners.probe import ProbeJob
-from budgetlm.evaluation.runners.zero_shot import ZeroShotJob
+from budgetlm.evaluation.runners.base import TaskRunner
+from budgetlm.evaluation.runners.finetune import FineTuningRunner
+from budgetlm.evaluation.runners.probe import ProbeRunner
+from budgetlm.evaluation.runners.zero_shot import ZeroShotRunner
 from budgetlm.evaluation.scores import task_results
-from budgetlm.evaluation.tasks.custom import OwnTask, load_own
+from budgetlm.evaluation.tasks.custom import CustomTask, load_own
 from budgetlm.evaluation.tasks.data import TaskData, load_task
 from budgetlm.evaluation.tasks.glue_archive import check_target, load_tests, write_archive
 from budgetlm.evaluation.tasks.sources import Unreachable
@@ -101,7 +101,7 @@ def evaluate(
         _refuse("--epochs 0", save=None if trains else save)
         if not is_table(data):
             raise UserError(f"--data {data} is not a folder or a CSV, TSV, JSONL or parquet file.")
-        own = OwnTask(data, validation, text_columns, label_column, label_type, encoding)
+        own = CustomTask(data, validation, text_columns, label_column, label_type, encoding)
         loaded = [load_own(own, trains)]
         chosen = [loaded[0].task]
     else:
@@ -149,7 +149,7 @@ def evaluate(
     if benchmark is None and trains:
         save = save or folder / f"{stem}-model"
     jobs = [_job(candidate, d, used.settings, hardware, folder / FINISHED, save) for d in loaded]
-    progress = Progress(sum(job.work() for job in jobs))
+    progress = EvalProgress(sum(job.work() for job in jobs))
     _require_writable(folder / FINISHED, "--out")
     for path, flag in ((save, "--save"), (archive, "--archive")):
         if path:
@@ -242,7 +242,7 @@ def _load(
 
 
 def _scorable(
-    candidate: Candidate, loaded: list[TaskData], failed: dict[str, str]
+    candidate: EvalModel, loaded: list[TaskData], failed: dict[str, str]
 ) -> list[TaskData]:
     """Leave out minimal pairs at once if the model has no head to score them with."""
     others = [each for each in loaded if each.task.kind != "pairs"]
@@ -261,16 +261,16 @@ def _scorable(
 
 
 def _job(
-    candidate: Candidate,
+    candidate: EvalModel,
     data: TaskData,
     settings: Settings,
     hardware: Hardware,
     store: Path,
     save: Path | None,
-) -> Job:
+) -> TaskRunner:
     if data.task.is_fine_tuned:
-        return FineTuningJob(candidate, data, settings, hardware, store, save)
-    kind = ProbeJob if data.task.kind == "words" else ZeroShotJob
+        return FineTuningRunner(candidate, data, settings, hardware, store, save)
+    kind = ProbeRunner if data.task.kind == "words" else ZeroShotRunner
     return kind(candidate, data, settings, hardware, store)
 
 
@@ -283,7 +283,7 @@ def _require_writable(folder: Path, flag: str) -> None:
 
 
 def _run(
-    jobs: list[Job], progress: Progress, failed: dict[str, str], with_tfidf: bool
+    jobs: list[TaskRunner], progress: EvalProgress, failed: dict[str, str], with_tfidf: bool
 ) -> tuple[dict[str, TaskResult], dict[str, list[tuple[str, str]]]]:
     """Each split's result and each test file's answers. A task that raises joins `failed`."""
     scores: dict[str, TaskResult] = {}

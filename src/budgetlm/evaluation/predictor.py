@@ -15,7 +15,7 @@ from budgetlm.data.readers.tables import MissingColumn, Skipped, read_table
 from budgetlm.data.tokenizer import FILE_NAME, load_tokenizer
 from budgetlm.errors import UserError, first_line
 from budgetlm.evaluation.finetune.loop import read_outputs
-from budgetlm.evaluation.formats.base import Format
+from budgetlm.evaluation.formats.base import TaskAdapter
 from budgetlm.evaluation.formats.pooled import Classes, Number
 from budgetlm.evaluation.models.base import Backbone, TaskModel
 from budgetlm.evaluation.models.native import NativeBackbone
@@ -70,7 +70,7 @@ def save(
     model: TaskModel,
     *,
     task: Task,
-    form: Format,
+    form: TaskAdapter,
     settings: Settings,
     pad_id: int,
     key: str,
@@ -192,6 +192,6 @@ def predict(
 def _load_backbone(folder: Path, task: SavedTask, trust_remote_code: bool) -> Backbone:
     if task.encoder == "budgetlm":
         return NativeBackbone.load(folder)
-    from budgetlm.evaluation.models.hf import ForeignBackbone  # transformers is slow to import
+    from budgetlm.evaluation.models.hf import HFBackbone  # transformers is slow to import
 
-    return ForeignBackbone.load(folder, task.segments, trust_remote_code)
+    return HFBackbone.load(folder, task.segments, trust_remote_code)

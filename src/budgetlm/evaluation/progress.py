@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 LINE_EVERY_S = 30.0
 
 
-class Progress:
+class EvalProgress:
     """Work is in any unit that is proportional to time."""
 
     def __init__(self, work: float, now: Callable[[], float] = time.monotonic) -> None:

@@ -116,7 +116,7 @@ class TaskResult(Spec):
     """Fine-tuning and scoring, summed over seeds. Splits of one task repeat the same figure."""
 
 
-class Subject(Spec):
+class ModelInfo(Spec):
     """The model that was evaluated."""
 
     kind: Literal["run", "untrained", "transformers"]
@@ -130,7 +130,7 @@ class Subject(Spec):
 
 
 class Evaluation(Stored):
-    model: Subject
+    model: ModelInfo
     suite: str
     protocol: Protocol
     average: Score | None

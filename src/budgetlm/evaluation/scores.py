@@ -32,7 +32,7 @@ class Scored(Spec):
     collapsed: bool
 
 
-class Outcome(Stored):
+class SeedResult(Stored):
     """One finished (task, seed) pair, as it is kept for resuming."""
 
     splits: dict[str, Scored]
@@ -63,7 +63,7 @@ def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> Sc
 
 
 def task_results(
-    data: TaskData, outcomes: Sequence[Outcome], settings: Settings, with_tfidf: bool
+    data: TaskData, outcomes: Sequence[SeedResult], settings: Settings, with_tfidf: bool
 ) -> dict[str, TaskResult]:
     """A result for each scored split, under the name that it is reported by."""
     task, train = data.task, data.train.examples

@@ -29,9 +29,9 @@ from types import SimpleNamespace as Spec'''
 def model_source(spec: ModelSpec) -> str:
     """It defines `assemble(spec)`, and `KINDS[slot][kind]` for building that spec from its JSON."""
     bundle, kinds = _Bundle(), defaultdict[str, dict[str, str]](dict)
-    for slot, kind, member in _members(spec):
-        bundle.add(member.__module__, member.__name__)
-        kinds[slot][kind] = member.__name__
+    for slot, kind, component in _components(spec):
+        bundle.add(component.__module__, component.__name__)
+        kinds[slot][kind] = component.__name__
     bundle.add(assemble.__module__, assemble.__name__)
     table = "".join(
         f"    {slot!r}: {{{', '.join(f'{kind!r}: {name}' for kind, name in named.items())}}},\n"
@@ -41,15 +41,15 @@ def model_source(spec: ModelSpec) -> str:
     return "\n\n\n".join([imports, *bundle.definitions, f"KINDS = {{\n{table}}}\n"])
 
 
-def _members(value: Any, slot: str = "") -> Iterator[tuple[str, str, type]]:
+def _components(value: Any, slot: str = "") -> Iterator[tuple[str, str, type]]:
     if isinstance(value, list):
         for item in value:
-            yield from _members(item, slot)
+            yield from _components(item, slot)
     elif isinstance(value, BaseModel):
         if kind := getattr(value, "kind", None):
             yield slot, kind, type(value)
         for name, inner in value:
-            yield from _members(inner, name)
+            yield from _components(inner, name)
 
 
 class _Bundle:

@@ -13,7 +13,7 @@ _PUBLIC_SOURCE = re.compile(r"(builtin:|hf://)[\w./@:-]+")
 
 
 def model_card(run: Run, name: str, architecture: str, remote_code: bool) -> str:
-    result, sources = run.result, run.order.data.public_sources
+    result, sources = run.result, run.config.data.public_sources
     # Only the newest of each kind, and no table of the user's own, whose name may be private.
     evaluations = {
         (each.suite, each.protocol.hash, each.data_fingerprint): each
@@ -33,14 +33,14 @@ def model_card(run: Run, name: str, architecture: str, remote_code: bool) -> str
         versions=run.environment.versions,
         budget=budget_words(result.budget_s, result.budget_tokens),
         sources=sources,
-        local_text=not sources or len(run.order.data.sources) > len(sources),
+        local_text=not sources or len(run.config.data.sources) > len(sources),
         evaluations=list(evaluations.values()),
         command=_command(run, sources),
     )
 
 
 def _command(run: Run, sources: list[str]) -> str:
-    result, data = run.result, run.order.data
+    result, data = run.result, run.config.data
     unit, amount = budget_flag(result.budget_s, result.budget_tokens)
     words = ["budgetlm", "train", "--recipe", "recipe.json", f"--{unit}", amount]
     words += ["--seed", str(result.seed), "--device", result.device]

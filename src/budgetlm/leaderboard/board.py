@@ -11,7 +11,7 @@ from budgetlm.errors import UserError
 from budgetlm.io.files import content_hash
 from budgetlm.io.text import plain
 from budgetlm.leaderboard.checks import examine
-from budgetlm.leaderboard.rows import Table, standings
+from budgetlm.leaderboard.rows import Standings, standings
 from budgetlm.leaderboard.submission import Submission, first_cause, parse, read_bytes
 from budgetlm.spec import Stored
 
@@ -48,7 +48,7 @@ class Verified:
         if self.problems:
             raise Rejected(self.problems)
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[Standings]:
         self.raise_problems()
         return standings(self.runs.values(), self.reruns)
 

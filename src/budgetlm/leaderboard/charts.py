@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from budgetlm.io.plots import COLOURS, svg, time_unit
 from budgetlm.io.text import compact
-from budgetlm.leaderboard.rows import Row, Table
+from budgetlm.leaderboard.rows import BoardRow, Standings
 from budgetlm.leaderboard.submission import Point
 from budgetlm.runs.schema import Result
 
@@ -33,12 +33,12 @@ class Chart:
     svg: str
 
 
-def looks(table: Table) -> list[tuple[Row, Look]]:
+def looks(table: Standings) -> list[tuple[BoardRow, Look]]:
     """Seven colours and five shapes give 35 rows a look of their own."""
     return list(zip(table.rows, map(Look, cycle(COLOURS), cycle(MARKERS)), strict=False))
 
 
-def charts(table: Table) -> Iterator[Chart]:
+def charts(table: Standings) -> Iterator[Chart]:
     subject = "Average" if table.track.scoring else "Validation loss"
     yield Chart(
         "Loss against wall-clock time",
@@ -64,7 +64,7 @@ def charts(table: Table) -> Iterator[Chart]:
     )
 
 
-def _losses(axes: Axes, table: Table, reference: bool) -> None:
+def _losses(axes: Axes, table: Standings, reference: bool) -> None:
     longest = max(run.result.train_s for row in table.rows for run in row.runs)
     unit, size = time_unit(longest)
     for row, look in reversed(looks(table)):  # The best row is drawn last, on top.
@@ -89,7 +89,7 @@ def _losses(axes: Axes, table: Table, reference: bool) -> None:
 
 
 def _scores(
-    axes: Axes, table: Table, subject: str, label: str, place: Callable[[Row], float]
+    axes: Axes, table: Standings, subject: str, label: str, place: Callable[[BoardRow], float]
 ) -> None:
     for row, look in reversed(looks(table)):
         value = row.ranked_on

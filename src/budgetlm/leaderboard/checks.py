@@ -116,7 +116,7 @@ def _recipe(run: Submission) -> Iterator[str]:
         return
     if (found := recipe_hash(run.recipe)) != result.recipe_hash:
         yield f"The recipe's hash is {found}, but the result is for {result.recipe_hash}."
-    for origin in origins_of(recipe.model.members):
+    for origin in origins_of(recipe.model.components):
         yield (
             f"The {origin.slot} comes from the package {origin.package}, which the board cannot "
             "build. Contribute that kind to budgetlm first."

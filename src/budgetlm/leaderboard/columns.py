@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 from budgetlm.io.text import compact, duration
 from budgetlm.leaderboard import figures
-from budgetlm.leaderboard.rows import Row, Table
+from budgetlm.leaderboard.rows import BoardRow, Standings
 
 
 @dataclass(frozen=True)
 class Column:
     title: str
-    value: Callable[[Row], float]
+    value: Callable[[BoardRow], float]
     """What it sorts by."""
-    text: Callable[[Row], str]
+    text: Callable[[BoardRow], str]
     highest_first: bool = True
 
 
-def _plain(title: str, value: Callable[[Row], float], text: Callable[[float], str]) -> Column:
+def _plain(title: str, value: Callable[[BoardRow], float], text: Callable[[float], str]) -> Column:
     return Column(title, value, lambda row: text(value(row)))
 
 
@@ -44,5 +44,5 @@ _OTHERS = (
 )
 
 
-def columns(table: Table) -> tuple[Column, ...]:
+def columns(table: Standings) -> tuple[Column, ...]:
     return (_AVERAGE, *_OTHERS) if table.track.scoring else _OTHERS

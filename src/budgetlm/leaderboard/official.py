@@ -16,7 +16,7 @@ SUITE = "glue"
 _DEVICES = {"cpu": "CPU", "cuda": "GPU"}
 
 
-class Corpus(Spec):
+class OfficialCorpus(Spec):
     name: str
     data: str
     """What `train --data` takes."""
@@ -52,7 +52,7 @@ class OfficialTrack(Spec):
         )
 
     @property
-    def source(self) -> Corpus:
+    def source(self) -> OfficialCorpus:
         return _listing().corpora[self.corpus]
 
     @property
@@ -98,7 +98,7 @@ class OfficialTrack(Spec):
 
 
 class _Listing(Spec):
-    corpora: dict[str, Corpus]
+    corpora: dict[str, OfficialCorpus]
     task_fingerprints: dict[str, str]
     tracks: list[OfficialTrack]
 
@@ -117,7 +117,7 @@ def task_fingerprints() -> dict[str, str]:
     return _listing().task_fingerprints
 
 
-def known_corpus(track: Track) -> Corpus | None:
+def known_corpus(track: Track) -> OfficialCorpus | None:
     return next((c for c in _listing().corpora.values() if c.fingerprint == track.corpus), None)
 
 

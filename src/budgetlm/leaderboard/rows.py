@@ -25,7 +25,7 @@ Status = Literal["self-reported", "reproduced", "not reproduced"]
 
 
 @dataclass(frozen=True)
-class Row:
+class BoardRow:
     """One resolved recipe over its pretraining seeds."""
 
     runs: list[Submission]
@@ -93,12 +93,12 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class Standings:
     track: Track
-    rows: list[Row]
+    rows: list[BoardRow]
     """Best first, and provisional rows last."""
 
-    def ties(self, row: Row) -> list[Row]:
+    def ties(self, row: BoardRow) -> list[BoardRow]:
         """The ranked rows that `row` cannot be told from, whichever rank they hold."""
         others = [each for each in self.rows if each is not row and each.rank and row.rank]
         return [
@@ -108,7 +108,7 @@ class Table:
         ]
 
 
-def standings(runs: Iterable[Submission], reruns: Collection[str] = ()) -> list[Table]:
+def standings(runs: Iterable[Submission], reruns: Collection[str] = ()) -> list[Standings]:
     """`reruns` are the ids of the runs that the board's maintainers made themselves."""
     by_track = defaultdict(list)
     for run in sorted(runs, key=lambda run: (run.result.seed, run.result.run_id)):
@@ -138,14 +138,14 @@ def _observed(runs: Iterable[Submission], key: str) -> list[tuple[int, float]]:
     ]
 
 
-def _table(track: Track, runs: Sequence[Submission], reruns: Collection[str]) -> Table:
+def _table(track: Track, runs: Sequence[Submission], reruns: Collection[str]) -> Standings:
     scored = track.scoring is not None
     speeds = noise.machine_speeds([run.result for run in runs])
     by_recipe = defaultdict(list)
     for run in runs:
         by_recipe[present_hash(run.recipe)].append(run)
     rows = [
-        Row(
+        BoardRow(
             runs=own,
             average=summarise(own, "average") if scored else None,
             val_loss=summarise(own, "val_loss"),
@@ -159,7 +159,7 @@ def _table(track: Track, runs: Sequence[Submission], reruns: Collection[str]) ->
     rows = [replace(row, rank=rank) for row, rank in zip(rows, ranks, strict=True)]
     sign = -1 if scored else 1
     rows.sort(key=lambda row: (row.rank is None, sign * row.ranked_on.mean, row.rank, row.hash))
-    return Table(track, rows)
+    return Standings(track, rows)
 
 
 def _status(runs: Sequence[Submission], reruns: Collection[str], measure: Measure) -> Status:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from budgetlm.analysis.intervals import interval_cells
 from budgetlm.io.text import csv_text
 from budgetlm.leaderboard.official import track_id
-from budgetlm.leaderboard.rows import Table
+from budgetlm.leaderboard.rows import Standings
 
 HEADER = (
     "track,device,budget,rank,recipe,recipe_hash,seeds,average,average_low,average_high,"
@@ -14,11 +14,11 @@ HEADER = (
 )
 
 
-def to_csv(tables: Iterable[Table]) -> str:
+def to_csv(tables: Iterable[Standings]) -> str:
     return csv_text([HEADER.split(","), *_lines(tables)])
 
 
-def _lines(tables: Iterable[Table]) -> Iterator[list[object]]:
+def _lines(tables: Iterable[Standings]) -> Iterator[list[object]]:
     for table in tables:
         track = table.track
         for row in table.rows:

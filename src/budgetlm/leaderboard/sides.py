@@ -7,7 +7,7 @@ from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation.results import read_evaluations
 from budgetlm.io.text import plain
 from budgetlm.leaderboard.board import Verified, board_folder, check_files, verify
-from budgetlm.leaderboard.rows import Row
+from budgetlm.leaderboard.rows import BoardRow
 from budgetlm.leaderboard.submission import Submission, from_run
 from budgetlm.runs import is_run, load_run
 
@@ -72,7 +72,7 @@ def _board_runs(name: str, board: Path | str | None) -> list[Submission]:
     return runs
 
 
-def _is_called(row: Row, name: str) -> bool:
+def _is_called(row: BoardRow, name: str) -> bool:
     """By its name, or by `name@` and the start of its hash."""
     called, at, start = name.rpartition("@")
     hashes = (run.result.recipe_hash for run in row.runs)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self, TypeGuard
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from budgetlm.model.assembly import Layer, assemble, covers, layer_at
-from budgetlm.model.component import Member
+from budgetlm.model.component import ComponentSpec
 from budgetlm.model.detection import Generator
 from budgetlm.model.embedding import EmbeddingSpec, Lookup
 from budgetlm.model.encoder import LanguageModel
@@ -101,9 +101,9 @@ class ModelSpec(Spec):
         return self
 
     @model_validator(mode="after")
-    def _members_agree(self) -> Self:
-        for member in self.members:
-            member.check(self)
+    def _components_agree(self) -> Self:
+        for component in self.components:
+            component.check(self)
         return self
 
     @property
@@ -111,15 +111,15 @@ class ModelSpec(Spec):
         return [layer_at(self, layer) for layer in range(self.depth)]
 
     @property
-    def members(self) -> list[Member]:
+    def components(self) -> list[ComponentSpec]:
         """Those that are built, each once."""
-        inner = (member for layer in self.each_layer for member in (layer.mixer, layer.ffn))
+        inner = (component for layer in self.each_layer for component in (layer.mixer, layer.ffn))
         every = [self.embedding, self.position, *inner, self.residual, self.stack, self.head]
-        return list({id(member): member for member in every}.values())
+        return list({id(component): component for component in every}.values())
 
     @property
     def max_length(self) -> int | None:
-        limits = (member.max_length(self.length) for member in self.members)
+        limits = (component.max_length(self.length) for component in self.components)
         return min((limit for limit in limits if limit is not None), default=None)
 
     def build(self) -> LanguageModel:

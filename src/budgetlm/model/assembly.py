@@ -8,7 +8,7 @@ from torch import nn
 from budgetlm.model.block import Block
 from budgetlm.model.detection import DetectingModel, GeneratorStack
 from budgetlm.model.encoder import Encoder, LanguageModel
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 if TYPE_CHECKING:
     from budgetlm.model.architecture import LayerOverride, ModelSpec
@@ -73,8 +73,8 @@ def _block(spec: "ModelSpec", share: float, layer: int) -> Block:
     )
 
 
-def _site(spec: "ModelSpec", ffn_width: int, share: float = 1.0) -> Site:
-    return Site(
+def _site(spec: "ModelSpec", ffn_width: int, share: float = 1.0) -> BuildContext:
+    return BuildContext(
         vocab_size=spec.vocab_size,
         bands=spec.embedding.bands,
         length=spec.length,

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from budgetlm.model.residual.base import Residual
-from budgetlm.model.site import Context, pick
+from budgetlm.model.site import ForwardContext, pick
 
 
 class Block(nn.Module):
@@ -26,20 +26,28 @@ class Block(nn.Module):
         self.around_ffn = around_ffn
         self.ffn = ffn
 
-    def forward(self, x: Tensor, context: Context) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, x: Tensor, context: ForwardContext) -> tuple[Tensor, list[Tensor]]:
         return self._run(x, context, None)
 
-    def forward_at(self, x: Tensor, context: Context, at: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def forward_at(
+        self, x: Tensor, context: ForwardContext, positions: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
         """The output at some positions only. A method apart, so that each compiles just once."""
-        return self._run(x, context, at)
+        return self._run(x, context, positions)
 
-    def _run(self, x: Tensor, context: Context, at: Tensor | None) -> tuple[Tensor, list[Tensor]]:
-        mixed, *mixer_losses = _as_tuple(self.mixer(self.around_mixer.enter(x), context, at))
-        x = self.around_mixer.leave(pick(x, at), mixed)
+    def _run(
+        self, x: Tensor, context: ForwardContext, positions: Tensor | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        mixed, *mixer_losses = _as_tuple(self.mixer(self.around_mixer.enter(x), context, positions))
+        x = self.around_mixer.leave(pick(x, positions), mixed)
         if self.ffn is None or self.around_ffn is None:
             return x, mixer_losses
-        real = context.real if context.real is None or at is None else context.real.gather(1, at)
-        fed, *ffn_losses = _as_tuple(self.ffn(self.around_ffn.enter(x), real))
+        attention_mask = (
+            context.attention_mask
+            if context.attention_mask is None or positions is None
+            else context.attention_mask.gather(1, positions)
+        )
+        fed, *ffn_losses = _as_tuple(self.ffn(self.around_ffn.enter(x), attention_mask))
         return self.around_ffn.leave(x, fed), mixer_losses + ffn_losses
 
 

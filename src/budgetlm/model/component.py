@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from budgetlm.model.architecture import ModelSpec
 
 
-class Member(Spec):
+class ComponentSpec(Spec):
     def check(self, model: "ModelSpec") -> None:
         """Raise ValueError, naming the fix, if it cannot work with the model's other members."""
 

@@ -8,7 +8,7 @@ from budgetlm.model.architecture import ModelSpec
 from budgetlm.model.assembly import scaled
 from budgetlm.model.detection import DetectingModel
 from budgetlm.model.encoder import LanguageModel
-from budgetlm.model.flops import idle, multiplies, size
+from budgetlm.model.flops import idle, macs_per_token, size
 from budgetlm.spec import Spec
 
 
@@ -51,7 +51,7 @@ def training_flops_per_token(
     """
 
     def passing(stack: nn.Module, share: float, predicted: float) -> float:
-        whole = multiplies(stack, spec.length)
+        whole = macs_per_token(stack, spec.length)
         if not getattr(stack, "sparse_last", False):
             return whole
         keys_and_values = 2 * scaled(spec.width, share) * scaled(spec.heads, share) * spec.head_dim
@@ -60,7 +60,7 @@ def training_flops_per_token(
     model = build_empty(spec)
     embedding, sampled = model.encoder.embedding, (columns or spec.vocab_size) / spec.vocab_size
     head = predicted_share * model.head.products(embedding.table, sampled)
-    front = multiplies(embedding, spec.length)
+    front = macs_per_token(embedding, spec.length)
     if spec.generator is None:
         return 6 * (front + passing(model.encoder.stack, 1.0, predicted_share) + head)
     assert isinstance(model, DetectingModel)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from budgetlm.model.encoder import Encoder, LanguageModel
 from budgetlm.model.head.base import Head
-from budgetlm.model.site import Context, Site
+from budgetlm.model.site import BuildContext, ForwardContext
 from budgetlm.spec import Spec
 
 
@@ -19,7 +19,9 @@ class Generator(Spec):
 
 
 class GeneratorStack(nn.Module):
-    def __init__(self, site: Site, own: Site, stack: nn.Module, final: nn.Module) -> None:
+    def __init__(
+        self, site: BuildContext, own: BuildContext, stack: nn.Module, final: nn.Module
+    ) -> None:
         super().__init__()
         self.narrow = site.linear(site.width, own.width)
         self.heads, self.stack = own.heads, stack
@@ -27,18 +29,20 @@ class GeneratorStack(nn.Module):
         self.widen = site.linear(own.width, site.width)
 
     def forward(
-        self, x: Tensor, context: Context, at: Tensor | None
+        self, x: Tensor, context: ForwardContext, positions: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         if context.bias is not None:
             context = context._replace(bias=context.bias[: self.heads])
-        x, losses = self.stack(self.narrow(x).to(x.dtype), context, at)
+        x, losses = self.stack(self.narrow(x).to(x.dtype), context, positions)
         return self.widen(self.final(x)), losses
 
 
 class DetectingModel(LanguageModel):
     """The generator predicts masked tokens. The encoder learns to tell which ones it made up."""
 
-    def __init__(self, site: Site, encoder: Encoder, head: Head, generator: GeneratorStack) -> None:
+    def __init__(
+        self, site: BuildContext, encoder: Encoder, head: Head, generator: GeneratorStack
+    ) -> None:
         super().__init__(encoder, head)
         self.generator = generator
         self.detector = nn.Sequential(
@@ -48,11 +52,11 @@ class DetectingModel(LanguageModel):
     def states(
         self,
         ids: Tensor,
-        real: Tensor | None = None,
+        attention_mask: Tensor | None = None,
         segments: Tensor | None = None,
-        at: Tensor | None = None,
+        positions: Tensor | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
-        return self.generator(*self.encoder.embed(ids, real, segments), at)
+        return self.generator(*self.encoder.embed(ids, attention_mask, segments), positions)
 
     def detect(self, ids: Tensor) -> tuple[Tensor, list[Tensor]]:
         """(batch, length): the logit that each token was replaced. Also the auxiliary losses."""

@@ -8,7 +8,7 @@ from pydantic import Field, GetCoreSchemaHandler, TypeAdapter, ValidationError
 from pydantic_core import core_schema
 
 from budgetlm.errors import first_line
-from budgetlm.model.component import Member
+from budgetlm.model.component import ComponentSpec
 
 
 class Origin(NamedTuple):
@@ -17,14 +17,14 @@ class Origin(NamedTuple):
     version: str
 
 
-LOADED: dict[type[Member], Origin] = {}
+LOADED: dict[type[ComponentSpec], Origin] = {}
 """The kinds imported so far."""
 
 
 class OpenTo:
     """Annotates a slot's union, which then also takes the entry points `budgetlm.<slot>`."""
 
-    def __init__(self, slot: str, base: type[Member]) -> None:
+    def __init__(self, slot: str, base: type[ComponentSpec]) -> None:
         self.slot, self.base = slot, base
 
     def __get_pydantic_core_schema__(
@@ -45,9 +45,9 @@ class OpenTo:
         return _adapter(self.slot, kind, self.base).validate_python(value)
 
 
-def origins_of(members: list[Member]) -> list[Origin]:
+def origins_of(components: list[ComponentSpec]) -> list[Origin]:
     """Of those that are not budgetlm's own."""
-    return [LOADED[type(member)] for member in members if type(member) in LOADED]
+    return [LOADED[type(component)] for component in components if type(component) in LOADED]
 
 
 def installed_kinds(slot: str) -> list[str]:
@@ -55,24 +55,24 @@ def installed_kinds(slot: str) -> list[str]:
 
 
 @cache
-def _adapter(slot: str, kind: str, base: type[Member]) -> TypeAdapter[Any]:
+def _adapter(slot: str, kind: str, base: type[ComponentSpec]) -> TypeAdapter[Any]:
     found = entry_points(group=f"budgetlm.{slot}", name=kind)
     packages = sorted((each.dist.name, each.dist.version) for each in found if each.dist)
     whose = f"the {slot} kind {kind} of {' and '.join(name for name, _ in packages)}"
     if len(found) > 1:
         raise ValueError(f"{whose} is ambiguous; uninstall one of those packages")
     try:
-        member = found[kind].load()
+        component = found[kind].load()
     except Exception as error:
         raise ValueError(
             f"{whose} cannot be imported ({type(error).__name__}: {first_line(error)}); "
             "repair that package"
         ) from error
-    if not (isinstance(member, type) and issubclass(member, base)):
+    if not (isinstance(component, type) and issubclass(component, base)):
         raise ValueError(f"{whose} must be a subclass of {base.__module__}.{base.__name__}")
-    field = member.model_fields.get("kind")
+    field = component.model_fields.get("kind")
     if field is None or field.default != kind or field.annotation is str:
         raise ValueError(f'{whose} must declare kind: Literal["{kind}"] = "{kind}"')
-    LOADED[member] = Origin(slot, *packages[0])
-    tagged: Any = Annotated[member, Field(discriminator="kind")]
+    LOADED[component] = Origin(slot, *packages[0])
+    tagged: Any = Annotated[component, Field(discriminator="kind")]
     return TypeAdapter(tagged)

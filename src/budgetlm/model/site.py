@@ -26,7 +26,7 @@ class Init(Spec):
 
 
 @dataclass(frozen=True)
-class Site:
+class BuildContext:
     """The sizes and conventions of the place where a module will stand."""
 
     vocab_size: int
@@ -44,8 +44,8 @@ class Site:
     dropout: float
     init: Init
     norm: Callable[[int], nn.Module]
-    residual: Callable[["Site"], "Residual"]
-    relation: Callable[["Site"], "Relation | None"]
+    residual: Callable[["BuildContext"], "Residual"]
+    relation: Callable[["BuildContext"], "Relation | None"]
     """Builds what the position slot puts inside each attention layer."""
     gain: float = 1.0
     """On the deviation at which matrices start."""
@@ -81,10 +81,10 @@ def drawn(*shape: int, std: float) -> nn.Parameter:
     return parameter
 
 
-class Context(NamedTuple):
+class ForwardContext(NamedTuple):
     """What all layers share in one forward pass."""
 
-    real: Tensor | None
+    attention_mask: Tensor | None
     """(batch, length), False at padding. None when rows are packed."""
     rotation: Tensor | None
     """(length, 2, head_dim): cosines and signed sines, if positions are rotary."""
@@ -94,13 +94,13 @@ class Context(NamedTuple):
     """How many tokens one position stands for."""
 
 
-def pick(x: Tensor, at: Tensor | None) -> Tensor:
-    """The positions `at` (batch, count) of x (batch, length, width); all of them for None."""
-    if at is None:
+def pick(x: Tensor, positions: Tensor | None) -> Tensor:
+    """The positions `positions` (batch, count) of x (batch, length, width); all of them for None."""
+    if positions is None:
         return x
-    return x.gather(1, at.unsqueeze(-1).expand(-1, -1, x.shape[-1]))
+    return x.gather(1, positions.unsqueeze(-1).expand(-1, -1, x.shape[-1]))
 
 
-def without_padding(x: Tensor, real: Tensor | None) -> Tensor:
+def without_padding(x: Tensor, attention_mask: Tensor | None) -> Tensor:
     """With zeros at padding, as a convolution sees beyond a row's end."""
-    return x if real is None else x * real.unsqueeze(-1)
+    return x if attention_mask is None else x * attention_mask.unsqueeze(-1)

@@ -23,7 +23,7 @@ class ObjectiveKind(Spec):
         fits = predictions <= MOST_PREDICTIONS and self.candidates + predictions <= vocab_size
         return self.candidates > 0 and fits
 
-    def dice(self, shape: tuple[int, ...], seed: int, first_row: int) -> Tensor | None:
+    def noise(self, shape: tuple[int, ...], seed: int, first_row: int) -> Tensor | None:
         """Random numbers that `losses` needs, as a function of the seed and each row's place."""
         return None
 

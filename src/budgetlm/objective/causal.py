@@ -34,5 +34,5 @@ class Causal(ObjectiveKind):
         slots: int | None = None,
     ) -> Examples:
         ids = torch.tensor(rows)
-        at = torch.arange(rows.shape[1] - 1).repeat(len(rows), 1)
-        return Examples(ids, at, ids[:, 1:].contiguous())
+        positions = torch.arange(rows.shape[1] - 1).repeat(len(rows), 1)
+        return Examples(ids, positions, ids[:, 1:].contiguous())

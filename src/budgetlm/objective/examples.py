@@ -11,7 +11,7 @@ from budgetlm.model.head.losses import Sample
 class Examples(NamedTuple):
     ids: Tensor
     """(rows, length): the input, corrupted if the objective does that."""
-    at: Tensor
+    positions: Tensor
     """(rows, slots): where to predict."""
     targets: Tensor
     """(rows, slots): the tokens to predict, or IGNORED in an unused slot."""
@@ -22,7 +22,7 @@ class Inputs(NamedTuple):
 
     examples: Examples
     sample: Sample | None = None
-    dice: Tensor | None = None
+    noise: Tensor | None = None
     """(rows, length), uniform in [0, 1)."""
 
     def to(self, device: torch.device) -> "Inputs":
@@ -34,7 +34,7 @@ class Inputs(NamedTuple):
         return Inputs(
             Examples(*map(moved, self.examples)),
             None if self.sample is None else Sample(*map(moved, self.sample)),
-            None if self.dice is None else moved(self.dice),
+            None if self.noise is None else moved(self.noise),
         )
 
 

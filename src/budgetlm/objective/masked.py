@@ -65,19 +65,19 @@ class Masking(ObjectiveKind):
         special = np.zeros(vocabulary.size, dtype=bool)
         special[list(vocabulary.special)] = True
         order = np.where(special[rows], 2**32, bits >> 32).argsort(axis=1, kind="stable")
-        at = np.ascontiguousarray(order[:, : slots or count])
-        where = (np.arange(len(rows))[:, None], at)
+        positions = np.ascontiguousarray(order[:, : slots or count])
+        where = (np.arange(len(rows))[:, None], positions)
         original = rows[where]
-        used = ~special[original] & (np.arange(at.shape[1]) < count)
+        used = ~special[original] & (np.arange(positions.shape[1]) < count)
 
-        dice = (bits[where] & 0xFF_FF_FF_FF) / 2**32
-        shown = np.where(dice < self.random + self.keep, original, vocabulary.mask)
+        noise = (bits[where] & 0xFF_FF_FF_FF) / 2**32
+        shown = np.where(noise < self.random + self.keep, original, vocabulary.mask)
         if self.random:  # Below `random`, the same throw is uniform again and picks the token.
-            drawn = (dice / self.random * vocabulary.size).astype(np.int64)
-            shown = np.where(dice < self.random, drawn, shown)
+            drawn = (noise / self.random * vocabulary.size).astype(np.int64)
+            shown = np.where(noise < self.random, drawn, shown)
         ids = rows.copy()
         ids[where] = np.where(used, shown, original)
-        return Examples(*map(torch.from_numpy, (ids, at, np.where(used, original, IGNORED))))
+        return Examples(*map(torch.from_numpy, (ids, positions, np.where(used, original, IGNORED))))
 
 
 class Masked(Masking):

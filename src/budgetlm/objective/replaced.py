@@ -27,28 +27,30 @@ class Replaced(Masking):
     weight: Positive = 50.0
     """Of the detection loss, a mean over all tokens, beside the generator's cross-entropy."""
 
-    def dice(self, shape: tuple[int, ...], seed: int, first_row: int) -> Tensor:
+    def noise(self, shape: tuple[int, ...], seed: int, first_row: int) -> Tensor:
         return torch.from_numpy(uniform(seed, _STREAM, first_row * shape[1], shape)).float()
 
     def losses(self, model: LanguageModel, inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
-        (ids, at, targets), sample, dice = inputs
-        assert dice is not None
-        hidden, auxiliary = model.states(ids, at=at)
+        (ids, positions, targets), sample, noise = inputs
+        assert noise is not None
+        hidden, auxiliary = model.states(ids, positions=positions)
         logits, own = model.head.scores(hidden, model.encoder.embedding.table, targets, sample)
-        column = _drawn(logits.detach(), dice.gather(1, at).flatten())
-        guess = (column if sample is None else sample.tokens[column]).view_as(at)
+        column = _drawn(logits.detach(), noise.gather(1, positions).flatten())
+        guess = (column if sample is None else sample.tokens[column]).view_as(positions)
 
         used = targets != IGNORED
-        filled = ids.scatter(1, at, torch.where(used, guess, ids.gather(1, at)))
-        replaced = torch.zeros_like(dice).scatter(1, at, (used & (guess != targets)).float())
+        filled = ids.scatter(1, positions, torch.where(used, guess, ids.gather(1, positions)))
+        replaced = torch.zeros_like(noise).scatter(
+            1, positions, (used & (guess != targets)).float()
+        )
         verdicts, more = cast(DetectingModel, model).detect(filled)
         errors = F.binary_cross_entropy_with_logits(verdicts.float(), replaced, reduction="none")
         others = [self.weight * errors.mean(1), *auxiliary, *more]
         return summed_loss(logits, own), means_over_rows(others, targets)
 
 
-def _drawn(logits: Tensor, dice: Tensor) -> Tensor:
+def _drawn(logits: Tensor, noise: Tensor) -> Tensor:
     """One column of each row, by its probability."""
     edges = logits.float().softmax(1).cumsum(1)
-    found = torch.searchsorted(edges, dice[:, None] * edges[:, -1:], right=True)
+    found = torch.searchsorted(edges, noise[:, None] * edges[:, -1:], right=True)
     return found[:, 0].clamp(max=logits.shape[1] - 1)

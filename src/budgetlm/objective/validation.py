@@ -40,8 +40,8 @@ def masked_batches(
         batch = rows[start : start + batch_rows]
         masked = OBJECTIVE.examples(batch, vocabulary, seed=SEED, first_row=first_row + start)
         if spec.causal:
-            targets = masked.targets.masked_fill(masked.at == 0, IGNORED)
-            yield Examples(torch.tensor(batch), (masked.at - 1).clamp(min=0), targets)
+            targets = masked.targets.masked_fill(masked.positions == 0, IGNORED)
+            yield Examples(torch.tensor(batch), (masked.positions - 1).clamp(min=0), targets)
         else:
             yield masked
 

@@ -30,7 +30,7 @@ class Schedule(Spec):
         return min(1.0, (1 - progress) / self.decay) if self.decay else 1.0
 
 
-class Batch(Spec):
+class BatchSpec(Spec):
     size: Rows
     """Rows in one optimiser step, once the ramp is over."""
     micro: Rows | None = None

@@ -26,7 +26,7 @@ from budgetlm.recipe.sizing import (
     size_roughly,
 )
 from budgetlm.runs.folder import checkpoint_bytes
-from budgetlm.runtime.devices import Card, card_of, named_card
+from budgetlm.runtime.devices import DeviceSpec, device_spec, named_device
 from budgetlm.runtime.hardware import Hardware, choose_hardware
 from budgetlm.spec import Spec
 from budgetlm.studies.findings import summarise
@@ -78,7 +78,7 @@ def plan(
         if cap is not None and not cap > 0:
             raise UserError(f"{flag} must be above zero, not {cap:g}.")
     here = choose_hardware(device)
-    card = card_of(here) if gpu is None else named_card(gpu)
+    card = device_spec(here) if gpu is None else named_device(gpu)
     needs = _needs(data, size_roughly(table, budget, card).tokens)
     latency = _Latencies(here)
 
@@ -161,7 +161,7 @@ def _needs(data: Sources | None, tokens_wanted: int) -> Needs:
     return Needs("your own, now prepared", len(corpus.train), corpus.vocab_size, 0, 0)
 
 
-def _require_room(params: Params, card: Card) -> None:
+def _require_room(params: Params, card: DeviceSpec) -> None:
     if (state := params.total * STATE_BYTES_PER_PARAM) > card.total_bytes:
         raise UserError(
             f"Training {compact(params.total)} parameters takes {size_text(state)}, and "
@@ -170,7 +170,7 @@ def _require_room(params: Params, card: Card) -> None:
 
 
 def _by_study(
-    folder: Path, sizer: Callable[..., Sized], card: Card, allowed: Callable[[Recipe], bool]
+    folder: Path, sizer: Callable[..., Sized], card: DeviceSpec, allowed: Callable[[Recipe], bool]
 ) -> tuple[Sized, float, bool, str]:
     """The shape with the lowest predicted loss; that loss; whether the study covers it; a note."""
     found = summarise(folder)

@@ -18,7 +18,7 @@ from budgetlm.planning.needs import corpus_needs
 from budgetlm.recipe.files import load_table
 from budgetlm.recipe.sizing import size_roughly
 from budgetlm.runs.folder import checkpoint_bytes
-from budgetlm.runtime.devices import card_of
+from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.hardware import Hardware, choose_hardware
 from budgetlm.spec import Spec
 
@@ -75,7 +75,7 @@ def _compiler(hardware: Hardware) -> Check:
 
 
 def _disk(budget: Budget, hardware: Hardware) -> Check:
-    sized = size_roughly(load_table("default"), budget, card_of(hardware))
+    sized = size_roughly(load_table("default"), budget, device_spec(hardware))
     needs = {
         "checkpoints": (Path.cwd(), checkpoint_bytes(sized.recipe)),
         "the corpus": (cache_folder(), corpus_needs(sized.tokens).disk_bytes),

@@ -13,7 +13,7 @@ from budgetlm.model.counting import count_params
 from budgetlm.objective.examples import Examples, Vocabulary
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.sizing import STATE_BYTES_PER_PARAM
-from budgetlm.runtime.devices import Card
+from budgetlm.runtime.devices import DeviceSpec
 from budgetlm.runtime.hardware import Hardware
 from budgetlm.training import calibration, memory
 from budgetlm.training.batches import Batches
@@ -26,10 +26,10 @@ RAMP_POINTS = 200
 class _Noise(Batches):
     recipe: Recipe
 
-    def examples(self, places: range, progress: float, pad_to: int | None = None) -> Examples:
+    def examples(self, indices: range, progress: float, pad_to: int | None = None) -> Examples:
         model = self.recipe.model
         # Zipf's law, on which the size of a sampled softmax depends.
-        ranks = model.vocab_size ** np.random.default_rng(0).random((len(places), model.length))
+        ranks = model.vocab_size ** np.random.default_rng(0).random((len(indices), model.length))
         rows = ranks.astype(np.int64)
         vocabulary = Vocabulary(model.vocab_size, 0, (0,))
         return self.recipe.objective.examples(
@@ -72,7 +72,7 @@ def tokens_per_s(
     return recipe.model.length * fmean(each / (each * row_s + update_s) for each in rows)
 
 
-def memory_bytes(recipe: Recipe, card: Card, hardware: Hardware, compiled: bool) -> int:
+def memory_bytes(recipe: Recipe, card: DeviceSpec, hardware: Hardware, compiled: bool) -> int:
     """Training state and one pass's activations, scaled up from copies of one and two layers."""
 
     def per_row(depth: int) -> float:

@@ -9,7 +9,7 @@ from budgetlm.model.architecture import ModelSpec
 from budgetlm.model.counting import build_empty, training_flops_per_token
 from budgetlm.objective import Masked, ObjectiveSpec
 from budgetlm.optim import OptimSpec
-from budgetlm.optim.schedules import Batch, Schedule
+from budgetlm.optim.schedules import BatchSpec, Schedule
 from budgetlm.spec import Stored
 
 
@@ -20,7 +20,7 @@ class Recipe(Stored):
     objective: ObjectiveSpec = Masked()
     optim: OptimSpec
     schedule: Schedule = Schedule()
-    batch: Batch
+    batch: BatchSpec
 
     @model_validator(mode="before")
     @classmethod

@@ -7,7 +7,7 @@ from budgetlm.model.counting import Params, count_params
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Overrides, load_table
 from budgetlm.recipe.sizing import size
-from budgetlm.runtime.devices import card_of
+from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.spec import Spec
 
@@ -34,7 +34,7 @@ def describe(
     """Resolve a recipe. What it leaves open is sized for the budget, by default one hour."""
     amounts = (hours, minutes, seconds, tokens)
     budget = USUAL_BUDGET if amounts == (None,) * 4 else Budget.of(*amounts)
-    sized = size(load_table(recipe, overrides), budget, card_of(choose_hardware(device)))
+    sized = size(load_table(recipe, overrides), budget, device_spec(choose_hardware(device)))
     params = count_params(sized.recipe.model)
     return Description(recipe=sized.recipe, params=params, chosen=sized.chosen)
 

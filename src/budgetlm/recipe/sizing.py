@@ -16,7 +16,7 @@ from budgetlm.model.counting import count_params
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Table, merge, short_settings
 from budgetlm.recipe.messages import checked
-from budgetlm.runtime.devices import Card
+from budgetlm.runtime.devices import DeviceSpec
 
 SHAPES = [
     *[(1, 64), (1, 128), (1, 192), (2, 160), (2, 192), (3, 192), (4, 256), (6, 256), (6, 384)],
@@ -54,7 +54,7 @@ class Sized:
 def size(
     table: Table,
     budget: Budget,
-    card: Card,
+    card: DeviceSpec,
     *,
     devices: int = 1,
     vocab_size: int | None = None,
@@ -76,7 +76,7 @@ def size(
 
 def _size(
     budget: Budget,
-    card: Card,
+    card: DeviceSpec,
     devices: int,
     corpus_tokens: float,
     shapes: Sequence[tuple[int, int]],
@@ -117,7 +117,7 @@ def _size(
 
 
 def size_roughly(
-    table: Table, budget: Budget, card: Card, devices: int = 1, vocab_size: int | None = None
+    table: Table, budget: Budget, card: DeviceSpec, devices: int = 1, vocab_size: int | None = None
 ) -> Sized:
     """Before there is a tokenizer, to learn how much text is needed."""
     guess = vocab_size or (32_768 if card.is_gpu else 8192)
@@ -135,7 +135,7 @@ def rate_scale(width: int, batch_tokens: int, tokens: int) -> float:
     return (TUNED_WIDTH / width * batch) ** 0.5 / duration**DURATION_EXPONENT
 
 
-def has_room(recipe: Recipe, card: Card) -> bool:
+def has_room(recipe: Recipe, card: DeviceSpec) -> bool:
     return count_params(recipe.model).total * STATE_BYTES_PER_PARAM <= 0.6 * card.total_bytes
 
 

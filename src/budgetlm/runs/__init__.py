@@ -14,9 +14,9 @@ from budgetlm.io.files import read_stored
 from budgetlm.model.counting import build_empty
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.recipe import Recipe
-from budgetlm.runs.schema import Environment, Metric, Order, Result
+from budgetlm.runs.schema import Environment, Metric, Result, RunConfig
 
-ORDER = "run.json"
+CONFIG = "run.json"
 RECIPE = "recipe.json"
 ENVIRONMENT = "env.json"
 TOKENIZER = "tokenizer.json"
@@ -34,8 +34,13 @@ class Run:
         self.folder = folder
 
     @cached_property
-    def order(self) -> Order:
-        return read_stored(self.folder / ORDER, Order)
+    def config(self) -> RunConfig:
+        return read_stored(self.folder / CONFIG, RunConfig)
+
+    @property
+    def order(self) -> RunConfig:
+        """The name that `config` had in 0.1."""
+        return self.config
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -94,12 +99,12 @@ class Run:
 
 
 def is_run(path: Path | str) -> bool:
-    return (Path(path).expanduser() / ORDER).is_file()
+    return (Path(path).expanduser() / CONFIG).is_file()
 
 
 def load_run(path: Path | str) -> Run:
     folder = Path(path).expanduser()
     if not is_run(folder):
-        cause = f"it has no {ORDER}" if folder.exists() else "it does not exist"
+        cause = f"it has no {CONFIG}" if folder.exists() else "it does not exist"
         raise UserError(f"{folder} is not a run: {cause}. Give the folder that `train` wrote.")
     return Run(folder)

@@ -19,14 +19,14 @@ from budgetlm.io.files import replacing, write_stored
 from budgetlm.model.counting import count_params
 from budgetlm.model.plugins import origins_of
 from budgetlm.recipe import Recipe
-from budgetlm.runs.schema import Environment, Order
+from budgetlm.runs.schema import Environment, RunConfig
 
 LOCK = ".run.lock"
 DISK_BYTES_PER_PARAM = 3 * 12 + 4
 """Two checkpoints and a third being written, each with two moments, and the finished model."""
 LIBRARIES = ("torch", "lightning", "numpy", "tokenizers")
 _FIRST_FILES: tuple[str, ...] = (
-    runs.ORDER,
+    runs.CONFIG,
     runs.RECIPE,
     runs.TOKENIZER,
     runs.ENVIRONMENT,
@@ -114,7 +114,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def write_start(
-    folder: Path, order: Order, recipe: Recipe, corpus: Corpus, earlier: runs.Run | None
+    folder: Path, order: RunConfig, recipe: Recipe, corpus: Corpus, earlier: runs.Run | None
 ) -> None:
     needed = checkpoint_bytes(recipe)
     if needed > (free := shutil.disk_usage(folder).free):
@@ -122,7 +122,7 @@ def write_start(
             f"Checkpoints need about {size_text(needed)}, but {size_text(free)} is free at "
             f"{folder}. Make room, or choose another disk with --out."
         )
-    added = origins_of(recipe.model.members)
+    added = origins_of(recipe.model.components)
     versions = {name: version(name) for name in LIBRARIES} | {o.package: o.version for o in added}
     environment = Environment(
         python=platform.python_version(),
@@ -136,4 +136,4 @@ def write_start(
     if earlier:
         with replacing(folder / runs.FIRST_WEIGHTS) as path:
             shutil.copyfile(earlier.folder / runs.WEIGHTS, path)
-    write_stored(folder / runs.ORDER, order)  # last, since it makes the folder a run
+    write_stored(folder / runs.CONFIG, order)  # last, since it makes the folder a run

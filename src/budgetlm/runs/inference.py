@@ -94,10 +94,10 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
         )
     tokenizer, pieces = opened.tokenizer, text.split(MASK)
     special = special_ids(tokenizer)
-    ids, at = [special.cls], list[int]()
+    ids, positions = [special.cls], list[int]()
     for number, piece in enumerate(pieces):
         if number:
-            at.append(len(ids))
+            positions.append(len(ids))
             ids.append(special.mask)
         ids += _ids_after(tokenizer, piece.rstrip(" "), opening=not number)
     ids.append(special.sep)
@@ -107,9 +107,9 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
     where = choose_hardware(device).device
     with torch.no_grad():
         model = opened.load_model().to(where)
-        logits = model.logits(torch.tensor([ids], device=where), torch.tensor([at], device=where))[
-            0
-        ]
+        logits = model.logits(
+            torch.tensor([ids], device=where), torch.tensor([positions], device=where)
+        )[0]
     size = id_count(tokenizer)
     logits[:, list(special.all)] = -torch.inf
     best = logits[:, :size].softmax(-1).topk(min(top, size - len(special.all)))

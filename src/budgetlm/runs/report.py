@@ -40,7 +40,7 @@ def write_run_report(opened: runs.Run, path: Path, mark: str) -> None:
         "report.html.jinja",
         mark=mark,
         name=opened.folder.resolve().name,
-        budget=budget_words(opened.order.budget_s, opened.order.budget_tokens),
+        budget=budget_words(opened.config.budget_s, opened.config.budget_tokens),
         recipe=opened.recipe,
         now=now,
         result=result,

@@ -9,7 +9,7 @@ from budgetlm.spec import Spec, Stored
 Status = Literal["finished", "interrupted", "diverged"]
 
 
-class DataOrder(Spec):
+class CorpusSource(Spec):
     """Where a run's corpus is, and how to prepare it again if it is gone."""
 
     fingerprint: str
@@ -27,14 +27,14 @@ class DataOrder(Spec):
     """Those that anyone can get: the embedded corpus, and Hub data sets at their commits."""
 
 
-class Order(Stored):
+class RunConfig(Stored):
     """What `train` was asked for, which is all that `resume` needs. It holds local paths."""
 
     run_id: str
     budget_s: float | None
     budget_tokens: int | None
     seed: int
-    data: DataOrder
+    data: CorpusSource
     device: str
     devices: int
     precision: Precision | Literal["auto"]

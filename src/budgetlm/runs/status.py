@@ -35,7 +35,7 @@ def status(run: str | Path) -> RunStatus:
     if not runs.is_run(run) and is_locked(Path(run).expanduser()):
         return RunStatus(state="preparing")
     opened = runs.load_run(run)
-    folder, order, training = opened.folder, opened.order, is_locked(opened.folder)
+    folder, order, training = opened.folder, opened.config, is_locked(opened.folder)
     result = opened.result if not training and (folder / runs.RESULT).exists() else None
     lines = opened.metrics()
     age_s = max(0.0, time.time() - (folder / runs.METRICS).stat().st_mtime) if lines else None

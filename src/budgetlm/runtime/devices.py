@@ -43,7 +43,7 @@ CPU_THREAD_FLOPS = {"fp32": 40e9, "bf16": 60e9, "fp16": 40e9}
 
 
 @dataclass(frozen=True)
-class Card:
+class DeviceSpec:
     """A GPU, or a CPU that stands in for one."""
 
     name: str
@@ -52,21 +52,21 @@ class Card:
     total_bytes: int
 
 
-def named_card(name: str) -> Card:
+def named_device(name: str) -> DeviceSpec:
     key = re.sub(r"nvidia|geforce|tesla|[\W_]", "", name.lower())
     for known in (key, f"rtx{key}", key.removeprefix("rtx")):
         if known in COMMON:
             _, tflops, gigabytes = COMMON[known]
-            return Card(known, True, 1e12 * tflops * GPU_UTILISATION, gigabytes * 10**9)
+            return DeviceSpec(known, True, 1e12 * tflops * GPU_UTILISATION, gigabytes * 10**9)
     raise UserError(f"The table of cards has no {name}. {suggest(key, COMMON)}")
 
 
-def card_of(hardware: Hardware) -> Card:
+def device_spec(hardware: Hardware) -> DeviceSpec:
     if hardware.is_gpu:
         rate = _peak_flops_per_s(hardware) * GPU_UTILISATION
     else:
         rate = CPU_THREAD_FLOPS[hardware.precision] * math.sqrt(torch.get_num_threads())
-    return Card(hardware.name, hardware.is_gpu, rate, hardware.total_bytes)
+    return DeviceSpec(hardware.name, hardware.is_gpu, rate, hardware.total_bytes)
 
 
 def _peak_flops_per_s(hardware: Hardware) -> float:

@@ -12,7 +12,7 @@ HEARTBEAT_S = 0.5
 SHORTEST_PAUSE_S = 2.0
 
 
-class AwakeTime:
+class SuspendAwareTimer:
     def __init__(
         self,
         monotonic: Callable[[], float] = time.monotonic,
@@ -39,13 +39,13 @@ class AwakeTime:
             self.read()
 
 
-_watch: tuple[AwakeTime, threading.Thread] | None = None
+_watch: tuple[SuspendAwareTimer, threading.Thread] | None = None
 
 
-def _watched() -> AwakeTime:
+def _watched() -> SuspendAwareTimer:
     global _watch
     if _watch is None or not _watch[1].is_alive():  # a forked child has lost the thread
-        awake = AwakeTime()
+        awake = SuspendAwareTimer()
         _watch = (awake, threading.Thread(target=awake.beat, name="budgetlm-awake", daemon=True))
         _watch[1].start()
     return _watch[0]

@@ -21,14 +21,14 @@ from budgetlm.io.terminal import messages_shown
 from budgetlm.io.text import counted, duration, plain
 from budgetlm.recipe.files import STUDIES, Overrides, override_table
 from budgetlm.recipe.sizing import Sized, size_roughly
-from budgetlm.runtime.devices import Card, card_of, named_card
+from budgetlm.runtime.devices import DeviceSpec, device_spec, named_device
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.studies.definition import find_study, read_study
 from budgetlm.studies.executors import Cluster, Executor, Local
-from budgetlm.studies.findings import Findings, summarise
+from budgetlm.studies.findings import StudyReport, summarise
 from budgetlm.studies.recipes import members_of, run_once
 from budgetlm.studies.scheduler import work_through
-from budgetlm.studies.sweep_plan import LAYOUT, Layout, is_study, read_layout, read_outcome
+from budgetlm.studies.sweep_plan import LAYOUT, SweepPlan, is_study, read_layout, read_outcome
 from budgetlm.training.api import check_tokens
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def sweep(
     gpu: str | None = None,
     dry_run: bool = False,
     quiet: bool = False,
-) -> Findings:
+) -> StudyReport:
     """Run a shipped study or a TOML file in the folder `out`. The same call carries on.
 
     `data` replaces the study's own, and `eval_data` is a folder of tasks. `cluster` is `"slurm"` or
@@ -74,7 +74,7 @@ def sweep(
         }
         for (_, budget), sized in sizes.items():
             check_tokens(budget, sized.recipe)
-        layout = Layout(
+        layout = SweepPlan(
             name=path.relative_to(STUDIES if path.is_relative_to(STUDIES) else path.parent)
             .with_suffix("")
             .as_posix(),
@@ -112,18 +112,18 @@ def _executor(
     options: Overrides,
     jobs: int | None,
     gpu: str | None,
-) -> tuple[Executor, Card]:
+) -> tuple[Executor, DeviceSpec]:
     if jobs is not None and jobs < 1:
         raise UserError(f"--jobs must be at least 1, not {jobs}.")
     if cluster is None:
         if options or gpu:
             raise UserError("--cluster-set and --gpu go with --cluster.")
         hardware = choose_hardware(device, precision)
-        return Local(hardware, every_gpu=":" not in device, jobs=jobs), card_of(hardware)
+        return Local(hardware, every_gpu=":" not in device, jobs=jobs), device_spec(hardware)
     if cluster == "slurm" and device in ("auto", "cuda"):  # a login node shows no GPU
-        card = named_card(gpu or CLUSTER_GPU)
+        card = named_device(gpu or CLUSTER_GPU)
     else:
-        card = card_of(choose_hardware(device, precision))
+        card = device_spec(choose_hardware(device, precision))
     return Cluster(cluster, "cuda" if card.is_gpu else "cpu", override_table(options), jobs), card
 
 
@@ -132,7 +132,7 @@ def _beside(study: Path, source: str) -> str:
     return source if named or not source else str(study.parent / Path(source).expanduser())
 
 
-def _continuing(layout: Layout, folder: Path) -> Layout:
+def _continuing(layout: SweepPlan, folder: Path) -> SweepPlan:
     """A study may gain recipes, budgets, seeds and evaluations. Other changes would mix runs."""
     if not is_study(folder):
         if folder.is_file() or any(path.name != LOCK for path in folder.glob("*")):
@@ -158,7 +158,7 @@ def _continuing(layout: Layout, folder: Path) -> Layout:
     return layout.model_copy(update=earlier | {"task_data": layout.task_data or was.task_data})
 
 
-def _announce(layout: Layout, folder: Path, sizes: Sizes, executor: Executor) -> float:
+def _announce(layout: SweepPlan, folder: Path, sizes: Sizes, executor: Executor) -> float:
     every = layout.jobs()
     left = [job for job in every if read_outcome(folder, job).needs("train", layout)]
     times = [sizes[job.member, job.budget].seconds + START_S for job in left]
@@ -180,7 +180,9 @@ def _announce(layout: Layout, folder: Path, sizes: Sizes, executor: Executor) ->
     return total_s
 
 
-def _with_data(layout: Layout, folder: Path, sources: Sources, vocab_size: int | None) -> Layout:
+def _with_data(
+    layout: SweepPlan, folder: Path, sources: Sources, vocab_size: int | None
+) -> SweepPlan:
     for scoring in layout.evaluations:
         try:
             check_tasks(scoring.suite, scoring.tasks, scoring.protocol_name, layout.task_data)

@@ -8,14 +8,14 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from budgetlm.io.plots import COLOURS
 from budgetlm.io.text import compact, plain
-from budgetlm.studies.findings import COSTS, Findings, by_budget, cost_points
-from budgetlm.studies.rows import LOSS, Row
+from budgetlm.studies.findings import COSTS, StudyReport, by_budget, cost_points
+from budgetlm.studies.rows import LOSS, StudyRow
 
 MARKERS = "osD^v"
 CROWD = 16
 """With more rows than this, each plot of loss or score takes the page's whole width."""
 
-Place = tuple[float, Row]
+Place = tuple[float, StudyRow]
 
 
 def title_of(measure: str) -> str:
@@ -23,7 +23,7 @@ def title_of(measure: str) -> str:
     return (known | {"cogs_gen": "COGS, generalisation"}).get(measure, measure)
 
 
-def against_depth(axes: Axes, found: Findings, measure: str) -> None:
+def against_depth(axes: Axes, found: StudyReport, measure: str) -> None:
     groups = by_budget(found.rows, measure)
     depths = sorted({row.depth for group in groups for row in group})
     places: list[Place] = []
@@ -39,7 +39,7 @@ def against_depth(axes: Axes, found: Findings, measure: str) -> None:
     _finish(axes, measure, places)
 
 
-def cost_against_depth(axes: Axes, found: Findings, cost: str) -> None:
+def cost_against_depth(axes: Axes, found: StudyReport, cost: str) -> None:
     depths, values = cost_points([row for row in found.rows if row.seeds], cost)
     label, shown = {
         COSTS[0]: ("Tokens/s", lambda ms: 1e6 / ms),
@@ -57,7 +57,7 @@ def cost_against_depth(axes: Axes, found: Findings, cost: str) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
 
 
-def front(axes: Axes, found: Findings, measure: str) -> None:
+def front(axes: Axes, found: StudyReport, measure: str) -> None:
     places: list[Place] = []
     rankings = (ranking for ranking in found.rankings if ranking.measure == measure)
     for index, (rows, ranking) in enumerate(
@@ -73,7 +73,7 @@ def front(axes: Axes, found: Findings, measure: str) -> None:
     _finish(axes, measure, places)
 
 
-def against_size(axes: Axes, found: Findings) -> None:
+def against_size(axes: Axes, found: StudyReport) -> None:
     places: list[Place] = []
     for index, (rows, fit) in enumerate(
         zip(by_budget(found.rows, LOSS), found.scaling, strict=True)
@@ -91,7 +91,7 @@ def against_size(axes: Axes, found: Findings) -> None:
     _finish(axes, LOSS, places)
 
 
-def against_loss(axes: Axes, found: Findings, measure: str) -> None:
+def against_loss(axes: Axes, found: StudyReport, measure: str) -> None:
     places: list[Place] = []
     for index, rows in enumerate(by_budget(found.rows, measure)):
         xs = [row.measures[LOSS].mean for row in rows]
@@ -100,7 +100,7 @@ def against_loss(axes: Axes, found: Findings, measure: str) -> None:
     _finish(axes, measure, places)
 
 
-def against_published(axes: Axes, found: Findings) -> None:
+def against_published(axes: Axes, found: StudyReport) -> None:
     places: list[Place] = []
     for index, group in enumerate(by_budget(found.rows, LOSS)):
         if rows := [row for row in group if row.recipe in found.published]:
@@ -115,7 +115,7 @@ def _colour(index: int) -> str:
 
 
 def _points(
-    axes: Axes, xs: Sequence[float], rows: Sequence[Row], measure: str, index: int, line: str
+    axes: Axes, xs: Sequence[float], rows: Sequence[StudyRow], measure: str, index: int, line: str
 ) -> list[Place]:
     estimates = [row.measures[measure] for row in rows]
     axes.errorbar(

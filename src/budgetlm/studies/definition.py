@@ -77,7 +77,7 @@ class Grid(Spec):
         return {key: list(dict.fromkeys(on)) for key, on in self if isinstance(on, list)}
 
 
-class Scoring(Spec):
+class EvalOptions(Spec):
     """The options of `eval`."""
 
     suite: str = "glue"
@@ -120,7 +120,7 @@ class Study(Stored):
     vocab_size: Count | None = None
     precision: Precision | Literal["auto"] = "auto"
     compile: bool | None = None
-    evaluation: OneOrMore[Scoring] | None = None
+    evaluation: OneOrMore[EvalOptions] | None = None
 
     @property
     def seed_list(self) -> list[int]:
@@ -185,7 +185,7 @@ def read_study(path: Path) -> Study:
 _TABLES: dict[str, type[Spec]] = {
     "": Study,
     "budgets": Amount,
-    "evaluation": Scoring,
+    "evaluation": EvalOptions,
     "family": FamilySpec,
     "grid": Grid,
 }

@@ -15,7 +15,7 @@ import torch
 
 from budgetlm.errors import UserError, first_line, suggest
 from budgetlm.runtime.hardware import Hardware
-from budgetlm.studies.sweep_plan import Job, Phase
+from budgetlm.studies.sweep_plan import Phase, Trial
 from budgetlm.studies.worker import work
 
 CLUSTERS = {"slurm": 16, "local": 1}
@@ -39,7 +39,7 @@ class Executor(Protocol):
 
     def slots(self, phase: Phase) -> int: ...
 
-    def start(self, folder: Path, job: Job, phase: Phase, slot: int, seconds: float) -> Process:
+    def start(self, folder: Path, job: Trial, phase: Phase, slot: int, seconds: float) -> Process:
         """`seconds` is what its training is expected to take."""
 
 
@@ -71,7 +71,7 @@ class Local:
             self.jobs if phase == "train" else min(8, torch.get_num_threads())
         )
 
-    def start(self, folder: Path, job: Job, phase: Phase, slot: int, seconds: float) -> Process:
+    def start(self, folder: Path, job: Trial, phase: Phase, slot: int, seconds: float) -> Process:
         threads = torch.get_num_threads() // self.slots(phase)
         own = {"OMP_NUM_THREADS": str(max(1, threads))}
         own |= {"CUDA_VISIBLE_DEVICES": self.gpus[slot]} if self.gpus else {}
@@ -118,7 +118,7 @@ class Cluster:
     def slots(self, phase: Phase) -> int:
         return self.jobs
 
-    def start(self, folder: Path, job: Job, phase: Phase, slot: int, seconds: float) -> Process:
+    def start(self, folder: Path, job: Trial, phase: Phase, slot: int, seconds: float) -> Process:
         import submitit
 
         # A time budget is exact. What tokens take is an estimate, and gets room to be wrong.

@@ -10,8 +10,8 @@ from budgetlm.analysis.trends import Correlation, Line, fit_line, spearman
 from budgetlm.io.text import counted
 from budgetlm.spec import Spec
 from budgetlm.studies.rankings import Ranking, Swap, rank, swaps
-from budgetlm.studies.rows import LOSS, Row, measures_of, rows_of
-from budgetlm.studies.sweep_plan import Job, Layout, Outcome, read_layout, read_outcome
+from budgetlm.studies.rows import LOSS, StudyRow, measures_of, rows_of
+from budgetlm.studies.sweep_plan import SweepPlan, Trial, TrialResult, read_layout, read_outcome
 
 COSTS = ("ms_per_1000_tokens", "latency_ms", "peak_memory_bytes")
 NOISY = 1.25
@@ -26,13 +26,13 @@ class Scaling(Spec):
     """Each recipe's loss over the expected one, less 1."""
 
 
-class Findings(Spec):
+class StudyReport(Spec):
     study: str
     description: str
     devices: list[str]
     runs: int
     """In the whole study."""
-    rows: list[Row]
+    rows: list[StudyRow]
     failed: dict[str, str]
     rankings: list[Ranking]
     swaps: list[Swap]
@@ -55,7 +55,7 @@ class Findings(Spec):
         return list(dict.fromkeys(ranking.measure for ranking in self.rankings))
 
 
-def summarise(folder: str | Path, layout: Layout | None = None) -> Findings:
+def summarise(folder: str | Path, layout: SweepPlan | None = None) -> StudyReport:
     """What a sweep has shown so far."""
     folder = Path(folder).expanduser()
     layout = layout or read_layout(folder)
@@ -69,7 +69,7 @@ def summarise(folder: str | Path, layout: Layout | None = None) -> Findings:
         for name in names[1:]
     }
     lines = {cost: fit_line(*cost_points(scored, cost)) for cost in COSTS}
-    return Findings(
+    return StudyReport(
         study=layout.name,
         description=layout.description,
         devices=_devices(outcomes),
@@ -98,13 +98,13 @@ def summarise(folder: str | Path, layout: Layout | None = None) -> Findings:
     )
 
 
-def by_budget(rows: Sequence[Row], measure: str) -> list[list[Row]]:
+def by_budget(rows: Sequence[StudyRow], measure: str) -> list[list[StudyRow]]:
     having = [row for row in rows if measure in row.measures]
     budgets = dict.fromkeys(row.budget for row in having)
     return [[row for row in having if row.budget == budget] for budget in budgets]
 
 
-def cost_points(rows: Sequence[Row], cost: str) -> tuple[list[int], list[float]]:
+def cost_points(rows: Sequence[StudyRow], cost: str) -> tuple[list[int], list[float]]:
     """Depths and costs. It is the time for a token that grows in a line, not the throughput."""
     values = [1e6 / r.tokens_per_s if cost == COSTS[0] else getattr(r, cost) for r in rows]
     known = [(row.depth, value) for row, value in zip(rows, values, strict=True) if value]
@@ -112,7 +112,7 @@ def cost_points(rows: Sequence[Row], cost: str) -> tuple[list[int], list[float]]
 
 
 def _against_published(
-    groups: Sequence[Sequence[Row]], published: Mapping[str, float]
+    groups: Sequence[Sequence[StudyRow]], published: Mapping[str, float]
 ) -> dict[str, Correlation]:
     found = {}
     for group in groups:
@@ -123,7 +123,7 @@ def _against_published(
     return found
 
 
-def _scaling(rows: Sequence[Row]) -> Scaling:
+def _scaling(rows: Sequence[StudyRow]) -> Scaling:
     sizes = [row.params.non_embedding for row in rows]
     losses = [row.measures[LOSS].mean for row in rows]
     law = fit_size_law(sizes, losses)
@@ -134,7 +134,7 @@ def _scaling(rows: Sequence[Row]) -> Scaling:
     return Scaling(budget=rows[0].budget, law=law, deviations=deviations)
 
 
-def _devices(outcomes: Mapping[Job, Outcome]) -> list[str]:
+def _devices(outcomes: Mapping[Trial, TrialResult]) -> list[str]:
     results = (outcome.result for outcome in outcomes.values() if outcome.result)
     return sorted(
         {
@@ -145,7 +145,9 @@ def _devices(outcomes: Mapping[Job, Outcome]) -> list[str]:
     )
 
 
-def _cautions(outcomes: Mapping[Job, Outcome], rows: Sequence[Row], layout: Layout) -> list[str]:
+def _cautions(
+    outcomes: Mapping[Trial, TrialResult], rows: Sequence[StudyRow], layout: SweepPlan
+) -> list[str]:
     ended = {job: outcome.result for job, outcome in outcomes.items() if outcome.result}
     left = sum(o.needs("train", layout) or o.needs("evaluate", layout) for o in outcomes.values())
     speeds = {j: r.calibration.matmul_flops_per_s for j, r in ended.items() if j.budget.seconds}

@@ -12,7 +12,7 @@ from budgetlm.io.plots import svg
 from budgetlm.io.templates import render
 from budgetlm.io.text import csv_text
 from budgetlm.studies import charts
-from budgetlm.studies.findings import COSTS, Findings, cost_points, summarise
+from budgetlm.studies.findings import COSTS, StudyReport, cost_points, summarise
 from budgetlm.studies.rows import LOSS
 from budgetlm.studies.shapes import KEYS
 
@@ -78,7 +78,7 @@ def interval_text(value: Estimate | None, measure: str) -> str:
     return f"{value.mean:.{digits}f}{margin}"
 
 
-def _lines(found: Findings) -> Iterator[list[object]]:
+def _lines(found: StudyReport) -> Iterator[list[object]]:
     ends = [f"{name}{end}" for name in found.measures for end in ("", "_low", "_high")]
     yield [*_FACTS, "params", "non_embedding", "deviation", *ends, "active", "published"]
     deviations = {fit.budget: fit.deviations for fit in found.scaling}

@@ -6,7 +6,7 @@ from itertools import combinations
 from budgetlm.analysis import Verdict, difference, shared_ranks
 from budgetlm.analysis.trends import pareto_front
 from budgetlm.spec import Spec
-from budgetlm.studies.rows import LOSS, Row
+from budgetlm.studies.rows import LOSS, StudyRow
 
 
 class Ranking(Spec):
@@ -35,7 +35,7 @@ class Swap(Spec):
     at_tokens: Verdict
 
 
-def rank(rows: Sequence[Row], measure: str) -> Ranking:
+def rank(rows: Sequence[StudyRow], measure: str) -> Ranking:
     """`rows` share a budget, and all have the measure."""
     order = sorted(rows, key=lambda row: _badness(row, measure))
     estimates = [row.measures[measure] for row in order]
@@ -55,7 +55,7 @@ def rank(rows: Sequence[Row], measure: str) -> Ranking:
     )
 
 
-def swaps(timed: Sequence[Row], counted: Sequence[Row], measure: str) -> list[Swap]:
+def swaps(timed: Sequence[StudyRow], counted: Sequence[StudyRow], measure: str) -> list[Swap]:
     other = {row.recipe: row for row in counted}
     order = sorted((r for r in timed if r.recipe in other), key=lambda r: _badness(r, measure))
     return [
@@ -74,10 +74,10 @@ def swaps(timed: Sequence[Row], counted: Sequence[Row], measure: str) -> list[Sw
     ]
 
 
-def _badness(row: Row, measure: str) -> float:
+def _badness(row: StudyRow, measure: str) -> float:
     return row.measures[measure].mean * (1 if measure == LOSS else -1)
 
 
-def _verdict(a: Row, b: Row, measure: str) -> Verdict:
+def _verdict(a: StudyRow, b: StudyRow, measure: str) -> Verdict:
     pair = a.measures[measure], b.measures[measure]
     return difference(*pair, higher_is_better=measure != LOSS).verdict

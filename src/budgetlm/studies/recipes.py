@@ -10,13 +10,13 @@ from budgetlm.model.architecture import ModelSpec
 from budgetlm.model.counting import count_params
 from budgetlm.recipe.files import Table, dotted, find_recipe, load_table, merge
 from budgetlm.recipe.sizing import size_roughly
-from budgetlm.runtime.devices import Card
+from budgetlm.runtime.devices import DeviceSpec
 from budgetlm.studies.definition import Grid, Study
 from budgetlm.studies.families import family
 from budgetlm.studies.shapes import matched, shape_of, with_width
 
 
-def members_of(study: Study, folder: Path, card: Card) -> dict[str, Table]:
+def members_of(study: Study, folder: Path, card: DeviceSpec) -> dict[str, Table]:
     """By name. What a table leaves open is sized for each budget when it runs."""
     members = _members(study, [*study.recipes, *(study.once or [])], folder, card)
     if unknown := [name for name in study.published if name not in members]:
@@ -27,11 +27,11 @@ def members_of(study: Study, folder: Path, card: Card) -> dict[str, Table]:
     return members
 
 
-def run_once(study: Study, folder: Path, card: Card) -> list[str]:
+def run_once(study: Study, folder: Path, card: DeviceSpec) -> list[str]:
     return list(_members(study, study.once or [], folder, card))
 
 
-def _members(study: Study, recipes: list[str], folder: Path, card: Card) -> dict[str, Table]:
+def _members(study: Study, recipes: list[str], folder: Path, card: DeviceSpec) -> dict[str, Table]:
     members: dict[str, Table] = {}
     several = len(study.recipes) > 1 or bool(study.once)
     overrides = dict(dotted(study.overrides))  # so that quoted and bare dotted keys are alike
@@ -44,7 +44,7 @@ def _members(study: Study, recipes: list[str], folder: Path, card: Card) -> dict
     return members
 
 
-def _variants(study: Study, base: Table, card: Card) -> Iterator[tuple[list[str], Table]]:
+def _variants(study: Study, base: Table, card: DeviceSpec) -> Iterator[tuple[list[str], Table]]:
     axes = study.grid.axes
     reference = size_roughly(base, study.budgets[0].budget, card, 1, study.vocab_size).recipe.model
     for values in itertools.product(*axes.values()):

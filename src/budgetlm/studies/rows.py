@@ -8,12 +8,12 @@ from budgetlm.analysis import Estimate, estimate
 from budgetlm.clock import Budget
 from budgetlm.model.counting import Params
 from budgetlm.spec import Spec
-from budgetlm.studies.sweep_plan import Job, Outcome, words
+from budgetlm.studies.sweep_plan import Trial, TrialResult, words
 
 LOSS = "val_loss"
 
 
-class Row(Spec):
+class StudyRow(Spec):
     """`mean` and `ci` are of the validation loss. Speeds and sizes are medians over seeds."""
 
     recipe: str
@@ -43,7 +43,7 @@ class Row(Spec):
     peak_memory_bytes: float | None
 
 
-def measures_of(outcome: Outcome) -> dict[str, float]:
+def measures_of(outcome: TrialResult) -> dict[str, float]:
     if outcome.result is None or outcome.result.val_loss is None:
         return {}
     scores = {name: score for suite in outcome.scores.values() for name, score in suite.items()}
@@ -51,8 +51,8 @@ def measures_of(outcome: Outcome) -> dict[str, float]:
 
 
 def rows_of(
-    outcomes: Mapping[Job, Outcome], members: Sequence[str], budgets: Sequence[Budget]
-) -> list[Row]:
+    outcomes: Mapping[Trial, TrialResult], members: Sequence[str], budgets: Sequence[Budget]
+) -> list[StudyRow]:
     groups = defaultdict(list)
     for job, outcome in outcomes.items():
         if outcome.result:
@@ -65,7 +65,7 @@ def rows_of(
     ]
 
 
-def _row(member: str, number: int, budget: Budget, outcomes: list[Outcome]) -> Row:
+def _row(member: str, number: int, budget: Budget, outcomes: list[TrialResult]) -> StudyRow:
     values = defaultdict(list)
     for outcome in outcomes:
         for name, value in measures_of(outcome).items():
@@ -75,7 +75,7 @@ def _row(member: str, number: int, budget: Budget, outcomes: list[Outcome]) -> R
     finished = [result for result in ended if result.status == "finished"]
     results, loss = finished or ended, measures.get(LOSS)
     peaks = [outcome.peak_memory_bytes for outcome in outcomes if outcome.peak_memory_bytes]
-    return Row(
+    return StudyRow(
         recipe=member,
         number=number,
         budget=words(budget),

@@ -11,7 +11,14 @@ from pathlib import Path
 from budgetlm.clock import Budget
 from budgetlm.io.text import plain
 from budgetlm.studies.executors import Executor, Process
-from budgetlm.studies.sweep_plan import Job, Layout, Outcome, Phase, read_outcome, update_outcome
+from budgetlm.studies.sweep_plan import (
+    Phase,
+    SweepPlan,
+    Trial,
+    TrialResult,
+    read_outcome,
+    update_outcome,
+)
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +42,11 @@ def _stopping_on_sigterm() -> Iterator[None]:
 
 @_stopping_on_sigterm()
 def work_through(
-    folder: Path, layout: Layout, executor: Executor, seconds: Mapping[tuple[str, Budget], float]
+    folder: Path, layout: SweepPlan, executor: Executor, seconds: Mapping[tuple[str, Budget], float]
 ) -> None:
     for phase in PHASES:
         waiting = [job for job in layout.jobs() if read_outcome(folder, job).needs(phase, layout)]
-        total, running = len(waiting), dict[int, tuple[Job, Process]]()
+        total, running = len(waiting), dict[int, tuple[Trial, Process]]()
         try:
             while waiting or running:
                 for slot in range(executor.slots(phase)):
@@ -64,7 +71,7 @@ def work_through(
                 process.stop()
 
 
-def _news(outcome: Outcome) -> str:
+def _news(outcome: TrialResult) -> str:
     if outcome.failure or outcome.result is None:
         return f"failed. {outcome.failure}"
     if outcome.result.val_loss is None:

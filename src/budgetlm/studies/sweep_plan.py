@@ -13,14 +13,14 @@ from budgetlm.io.files import content_hash, read_stored, write_stored
 from budgetlm.io.text import slug
 from budgetlm.runs.schema import Result
 from budgetlm.spec import Stored
-from budgetlm.studies.definition import Scoring
+from budgetlm.studies.definition import EvalOptions
 
 LAYOUT = "study.json"
 Phase = Literal["train", "evaluate"]
 
 
 @dataclass(frozen=True)
-class Job:
+class Trial:
     member: str
     budget: Budget
     seed: int
@@ -41,7 +41,7 @@ class Job:
         return f"{self.member}, {words(self.budget)}, seed {self.seed}"
 
 
-class Layout(Stored):
+class SweepPlan(Stored):
     """The study with its grid and family worked out. It holds local paths."""
 
     name: str
@@ -49,7 +49,7 @@ class Layout(Stored):
     members: dict[str, dict[str, Any]]
     budgets: list[Budget]
     seeds: list[int]
-    evaluations: list[Scoring]
+    evaluations: list[EvalOptions]
     precision: str
     compile: bool | None
     device: str
@@ -63,17 +63,17 @@ class Layout(Stored):
     """The members that get only the first seed."""
     published: dict[str, float] = Field(default={})
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[Trial]:
         """Seed by seed, each in its own order, so that a drifting machine favours no recipe."""
         jobs = []
         for seed in self.seeds:
             members = [m for m in self.members if seed == self.seeds[0] or m not in self.once]
-            turn = [Job(member, budget, seed) for member in members for budget in self.budgets]
+            turn = [Trial(member, budget, seed) for member in members for budget in self.budgets]
             jobs += random.Random(seed).sample(turn, len(turn))
         return jobs
 
 
-class Outcome(Stored):
+class TrialResult(Stored):
     result: Result | None = None
     """Once training has finished or diverged."""
     shape: dict[str, int] = Field(default={})
@@ -84,7 +84,7 @@ class Outcome(Stored):
     """By suite, then by measure."""
     failure: str | None = None
 
-    def needs(self, phase: Phase, layout: Layout) -> bool:
+    def needs(self, phase: Phase, layout: SweepPlan) -> bool:
         if phase == "train" or self.result is None:
             return phase == "train" and self.result is None
         missing = any(each.suite not in self.scores for each in layout.evaluations)
@@ -101,18 +101,18 @@ def is_study(folder: Path) -> bool:
     return (folder.expanduser() / LAYOUT).is_file()
 
 
-def read_layout(folder: Path) -> Layout:
+def read_layout(folder: Path) -> SweepPlan:
     if not is_study(folder):
         raise UserError(f"{folder} has no {LAYOUT}. Give the folder that `sweep` wrote.")
-    return read_stored(folder / LAYOUT, Layout)
+    return read_stored(folder / LAYOUT, SweepPlan)
 
 
-def read_outcome(folder: Path, job: Job) -> Outcome:
+def read_outcome(folder: Path, job: Trial) -> TrialResult:
     path = folder / "outcomes" / f"{job.id}.json"
-    return read_stored(path, Outcome) if path.exists() else Outcome()
+    return read_stored(path, TrialResult) if path.exists() else TrialResult()
 
 
-def update_outcome(folder: Path, job: Job, **changes: Any) -> None:
+def update_outcome(folder: Path, job: Trial, **changes: Any) -> None:
     (folder / "outcomes").mkdir(exist_ok=True)
     outcome = read_outcome(folder, job).model_copy(update=changes)
     write_stored(folder / "outcomes" / f"{job.id}.json", outcome)

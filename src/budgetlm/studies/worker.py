@@ -18,7 +18,7 @@ from budgetlm.errors import UserError
 from budgetlm.evaluation.api import evaluate
 from budgetlm.io.terminal import messages_shown
 from budgetlm.studies.shapes import shape_of
-from budgetlm.studies.sweep_plan import Job, Layout, read_layout, read_outcome, update_outcome
+from budgetlm.studies.sweep_plan import SweepPlan, Trial, read_layout, read_outcome, update_outcome
 from budgetlm.training.api import resume, train
 
 SAMPLE_S = 0.25
@@ -35,7 +35,7 @@ def work(place: str, job_id: str, phase: str) -> None:
         update_outcome(folder, job, failure=str(error))
 
 
-def _train(folder: Path, layout: Layout, job: Job) -> None:
+def _train(folder: Path, layout: SweepPlan, job: Trial) -> None:
     run, peak = runs.Run(job.run(folder)), None
     ended = (run.folder / runs.RESULT).exists() and run.result.status != "interrupted"
     if not ended:
@@ -88,7 +88,7 @@ def _watched() -> Iterator[Callable[[], int]]:
         done.set()
 
 
-def _evaluate(folder: Path, layout: Layout, job: Job) -> None:
+def _evaluate(folder: Path, layout: SweepPlan, job: Trial) -> None:
     scores = dict(read_outcome(folder, job).scores)
     for scoring in (each for each in layout.evaluations if each.suite not in scores):
         found = evaluate(

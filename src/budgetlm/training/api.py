@@ -26,18 +26,18 @@ from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Overrides, load_table, override_table
 from budgetlm.recipe.sizing import size, size_roughly
 from budgetlm.runs import folder as run_folder
-from budgetlm.runs.schema import Order, Result
-from budgetlm.runtime.devices import card_of
+from budgetlm.runs.schema import Result, RunConfig
+from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.training import continuation
 from budgetlm.training.compile_policy import can_compile_again, should_compile
-from budgetlm.training.data_source import data_order, find_corpus
+from budgetlm.training.data_source import corpus_source, find_corpus
 from budgetlm.training.distributed.launch import launch
-from budgetlm.training.distributed.process_group import Team
+from budgetlm.training.distributed.process_group import ProcessGroup
 from budgetlm.training.loggers import check_loggers
 from budgetlm.training.memory import require_room
 from budgetlm.training.plan_text import plan_text
-from budgetlm.training.session import FEWEST_STEPS, Part
+from budgetlm.training.session import FEWEST_STEPS, Segment
 from budgetlm.training.uncharged_time import saved_clock
 
 log = logging.getLogger(__name__)
@@ -82,8 +82,8 @@ def train(
     _require_time("--checkpoint-seconds", checkpoint_seconds)
     if not 0 <= seed <= MOST_SEED:
         raise UserError(f"--seed must be between 0 and {MOST_SEED}, not {seed}.")
-    team = Team.find(devices)
-    hardware = team.own(choose_hardware(device, precision))
+    group = ProcessGroup.find(devices)
+    hardware = group.own(choose_hardware(device, precision))
     logger_names = list(dict.fromkeys([loggers] if isinstance(loggers, str) else loggers))
     check_loggers(logger_names)
     earlier = None if init is None else continuation.open_earlier(init, vocab_size, tokenizer)
@@ -91,8 +91,8 @@ def train(
         table = continuation.continued_table(earlier, recipe, overrides)
     else:
         table = load_table("default" if recipe is None else recipe, overrides)
-    card = card_of(hardware)
-    rough = size_roughly(table, budget, card, team.size, vocab_size)
+    card = device_spec(hardware)
+    rough = size_roughly(table, budget, card, group.size, vocab_size)
     check_tokens(budget, rough.recipe)
     if earlier:
         continuation.check_fits(earlier, rough.recipe)
@@ -107,10 +107,10 @@ def train(
         "encoding": encoding,
         "tokens_wanted": rough.tokens,
     }
-    if earlier and not team.rank:
+    if earlier and not group.rank:
         data, data_options = continuation.continued_data(earlier, data, data_options)
 
-    def set_up(stack: ExitStack) -> Part:
+    def set_up(stack: ExitStack) -> Segment:
         stack.enter_context(run_folder.claimed(folder))
         began = time.monotonic()
         corpus = corpus_for(data, **data_options)
@@ -119,33 +119,33 @@ def train(
             table,
             budget,
             card,
-            devices=team.size,
+            devices=group.size,
             vocab_size=corpus.vocab_size,
             corpus_tokens=len(corpus.train),
         )
         _check_corpus(corpus, sized.recipe, overrides)
-        order = Order(
+        config = RunConfig(
             run_id=secrets.token_hex(8),
             budget_s=budget.seconds,
             budget_tokens=budget.tokens,
             seed=seed,
-            data=data_order(corpus, folder, data, **data_options),
+            data=corpus_source(corpus, folder, data, **data_options),
             device=device,
-            devices=team.size,
+            devices=group.size,
             precision="auto" if precision == "auto" else hardware.precision,
             compiled=compiled,
             checkpoint_s=checkpoint_seconds,
             loggers=logger_names,
-            continued_from=earlier.order.run_id if earlier else None,
+            continued_from=earlier.config.run_id if earlier else None,
             first_row=continuation.first_row(earlier, corpus, sized.recipe) if earlier else 0,
         )
-        run_folder.write_start(folder, order, sized.recipe, corpus, earlier)
+        run_folder.write_start(folder, config, sized.recipe, corpus, earlier)
         if not quiet:
-            print(plan_text(folder, order, sized, corpus, hardware), file=forgiving(sys.stderr))
-        return Part(folder, corpus.folder, None, device, compiled, job_ends, quiet, preparing_s)
+            print(plan_text(folder, config, sized, corpus, hardware), file=forgiving(sys.stderr))
+        return Segment(folder, corpus.folder, None, device, compiled, job_ends, quiet, preparing_s)
 
     with nullcontext() if quiet else messages_shown():
-        return launch(team, set_up)
+        return launch(group, set_up)
 
 
 def resume(
@@ -163,10 +163,10 @@ def resume(
     """
     job_ends = _job_ends(job_seconds)
     opened = runs.load_run(run)
-    order, folder = opened.order, opened.folder
-    team, device = Team.find(devices, order.devices), device or order.device
+    config, folder = opened.config, opened.folder
+    group, device = ProcessGroup.find(devices, config.devices), device or config.device
 
-    def set_up(stack: ExitStack) -> Part | Result:
+    def set_up(stack: ExitStack) -> Segment | Result:
         stack.enter_context(run_folder.locked(folder))
         status = opened.result.status if (folder / runs.RESULT).exists() else "interrupted"
         if status == "finished":
@@ -177,25 +177,25 @@ def resume(
                 f"{folder} diverged. Train again at a lower rate: --recipe "
                 f"{shlex.quote(str(folder))} --set optim.lr={opened.recipe.optim.lr / 10:.2g}"
             )
-        hardware = team.own(choose_hardware(device, order.precision))
+        hardware = group.own(choose_hardware(device, config.precision))
         require_room(count_params(opened.recipe.model), hardware)
         began = time.monotonic()
         corpus = find_corpus(opened, data)
         corpus.verify()
         preparing_s = time.monotonic() - began
         checkpoint = newest_checkpoint(folder / runs.CHECKPOINTS)
-        clock = saved_clock(checkpoint, Budget(order.budget_s, order.budget_tokens))
-        left_s = math.inf if order.budget_s is None else clock.left_s
-        compiled = order.compiled and can_compile_again(left_s, hardware)
+        clock = saved_clock(checkpoint, Budget(config.budget_s, config.budget_tokens))
+        left_s = math.inf if config.budget_s is None else clock.left_s
+        compiled = config.compiled and can_compile_again(left_s, hardware)
         if not quiet:
             where = f"step {clock.steps:,}, {clock.progress:.0%} into its {clock.budget}"
             print(f"Resuming {folder} at {where}.", file=forgiving(sys.stderr))
-        return Part(
+        return Segment(
             folder, corpus.folder, checkpoint, device, compiled, job_ends, quiet, preparing_s
         )
 
     with nullcontext() if quiet else messages_shown():
-        return launch(team, set_up)
+        return launch(group, set_up)
 
 
 def _require_time(flag: str, seconds: float) -> None:

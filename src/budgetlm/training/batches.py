@@ -52,12 +52,12 @@ class Batches(ABC):
     ) -> Inputs:
         """Without the `sample` of a larger step, these rows are a whole step."""
         examples, first_row = self.examples(places, progress, pad_to), self.first_row + places.start
-        dice = self.recipe.objective.dice(examples.ids.shape, self.seed, first_row)
-        return Inputs(examples, sample or self.sample(places, progress), dice)
+        noise = self.recipe.objective.noise(examples.ids.shape, self.seed, first_row)
+        return Inputs(examples, sample or self.sample(places, progress), noise)
 
 
 @dataclass
-class Stream(Batches):
+class CorpusStream(Batches):
     corpus: Corpus
     recipe: Recipe
     seed: int
@@ -87,8 +87,10 @@ class Stream(Batches):
         if not pad_to or pad_to == len(places):
             return examples
         below = (0, 0, 0, pad_to - len(places))
-        ids, at, targets = examples
-        return Examples(F.pad(ids, below), F.pad(at, below), F.pad(targets, below, value=IGNORED))
+        ids, positions, targets = examples
+        return Examples(
+            F.pad(ids, below), F.pad(positions, below), F.pad(targets, below, value=IGNORED)
+        )
 
     def _indices(self, places: range) -> np.ndarray:
         first, indices = self._block or (0, np.empty(0))

@@ -52,7 +52,7 @@ def continued_data(
 ) -> tuple[Sources | None, dict[str, Any]]:
     """With no new text it is the earlier corpus, and more of it if it came from the Hub."""
     options = options | {"tokenizer": earlier.folder}
-    was = earlier.order.data
+    was = earlier.config.data
     if data:
         _require_same_tokenizer(earlier, as_list(data))
         return data, options
@@ -66,7 +66,7 @@ def first_row(earlier: Run, corpus: Corpus, recipe: Recipe) -> int:
     """On the same corpus, the stream goes on where it stopped instead of repeating itself."""
     if corpus.fingerprint != earlier.result.data_fingerprint:
         return 0
-    seen = earlier.order.first_row * earlier.recipe.model.length + earlier.result.tokens
+    seen = earlier.config.first_row * earlier.recipe.model.length + earlier.result.tokens
     return seen // recipe.model.length
 
 

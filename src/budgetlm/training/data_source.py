@@ -10,10 +10,12 @@ from budgetlm.data.manifest import is_prepared
 from budgetlm.data.readers.sources import EMBEDDED, Sources, as_list
 from budgetlm.errors import UserError
 from budgetlm.runs import Run
-from budgetlm.runs.schema import DataOrder
+from budgetlm.runs.schema import CorpusSource
 
 
-def data_order(corpus: Corpus, run: Path, sources: Sources | None, **options: Any) -> DataOrder:
+def corpus_source(
+    corpus: Corpus, run: Path, sources: Sources | None, **options: Any
+) -> CorpusSource:
     """`options` are those that `corpus_for` was given."""
     tokenizer = options["tokenizer"]
     options |= {
@@ -23,7 +25,7 @@ def data_order(corpus: Corpus, run: Path, sources: Sources | None, **options: An
     same_drive = corpus.folder.anchor == run.resolve().anchor
     names, from_hub = as_list(sources), corpus.manifest.hub_sources
     embedded = EMBEDDED in names or not (names or from_hub)
-    return DataOrder(
+    return CorpusSource(
         fingerprint=corpus.fingerprint,
         folder=str(corpus.folder),
         folder_from_run=os.path.relpath(corpus.folder, run.resolve()) if same_drive else "",
@@ -40,7 +42,7 @@ def _anchored(name: str) -> str:
 
 def find_corpus(run: Run, data: Sources | None) -> Corpus:
     """The corpus that the run began on: where `data` says, where it was, or prepared again."""
-    was = run.order.data
+    was = run.config.data
     names = as_list(data)
     if not names:
         places = [run.folder.resolve() / was.folder_from_run, Path(was.folder)]
@@ -62,7 +64,7 @@ def find_corpus(run: Run, data: Sources | None) -> Corpus:
     return corpus
 
 
-def _prepared_again(was: DataOrder, sources: list[str]) -> Corpus:
+def _prepared_again(was: CorpusSource, sources: list[str]) -> Corpus:
     places = {"fingerprint", "folder", "folder_from_run", "sources", "public_sources"}
     options = was.model_dump(exclude=places)
     try:

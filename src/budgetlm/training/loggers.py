@@ -35,7 +35,7 @@ def _opened(name: str, run: Run) -> Iterator[Logger]:
             logger = WandbLogger(
                 name=run.folder.resolve().name,
                 save_dir=run.folder,
-                id=run.order.run_id,
+                id=run.config.run_id,
                 project="budgetlm",
                 config=run.recipe.model_dump(mode="json"),
             )

@@ -20,11 +20,11 @@ from budgetlm.model.encoder import LanguageModel
 from budgetlm.model.head.losses import Sample
 from budgetlm.optim.spelling import spelling_optimizers
 from budgetlm.runtime.hardware import Hardware
-from budgetlm.training.batches import Stream, micro_batches, share_of
+from budgetlm.training.batches import CorpusStream, micro_batches, share_of
 from budgetlm.training.compile_policy import explained_failure
 from budgetlm.training.distributed.strategy import sum_over_ranks
 from budgetlm.training.memory import is_out_of_memory, too_large
-from budgetlm.training.spike_guard import Guard
+from budgetlm.training.spike_guard import SpikeGuard
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Pretraining(LightningModule):
     def __init__(
         self,
         model: LanguageModel,
-        stream: Stream,
+        stream: CorpusStream,
         hardware: Hardware,
         clock: Clock,
         micro: int,
@@ -50,7 +50,7 @@ class Pretraining(LightningModule):
         self.automatic_optimization = False
         self.model, self.stream, self.recipe = model, stream, stream.recipe
         self.hardware, self.clock, self.micro, self.compiled = hardware, clock, micro, compiled
-        self.guard = Guard()
+        self.guard = SpikeGuard()
         self.scaler = torch.amp.GradScaler(
             hardware.device.type, enabled=hardware.precision == "fp16"
         )
@@ -89,8 +89,8 @@ class Pretraining(LightningModule):
         progress, length = self.budget.progress, self.recipe.model.length
         first, rows = self.clock.tokens // length, self._tokens_at(progress) // length
         step = range(first, first + rows)
-        places = share_of(step, self.global_rank, self.trainer.world_size)
-        while (loss := self._gradients(places, step, progress)) is None:
+        indices = share_of(step, self.global_rank, self.trainer.world_size)
+        while (loss := self._gradients(indices, step, progress)) is None:
             if self.compiled:
                 with self.clock.compiling():
                     self._compile()
@@ -108,35 +108,37 @@ class Pretraining(LightningModule):
             "events": events,
         }
 
-    def _gradients(self, places: range, step: range, progress: float) -> Tensor | None:
+    def _gradients(self, indices: range, step: range, progress: float) -> Tensor | None:
         """This rank's part of a step's rows. None if memory ran out and `micro` was halved."""
         self.model.zero_grad()
         with self.clock.waiting_for_data():
             sample = self.stream.sample(step, progress)
         try:
             total = torch.zeros((), device=self.device)
-            for micro in micro_batches(places, self.micro):
+            for micro in micro_batches(indices, self.micro):
                 total += self._backward(micro, len(step), progress, sample)
             return total
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
         # Outside the handler, whose traceback would keep the failed pass's tensors alive.
-        if (failed := min(self.micro, len(places))) == 1:
+        if (failed := min(self.micro, len(indices))) == 1:
             raise too_large(self.hardware)
         self.micro = math.ceil(failed / 2)
         self._note(f"out of memory: going on with micro-batches of {self.micro} rows")
         return None
 
-    def _backward(self, places: range, rows: int, progress: float, sample: Sample | None) -> Tensor:
+    def _backward(
+        self, indices: range, rows: int, progress: float, sample: Sample | None
+    ) -> Tensor:
         with self.clock.waiting_for_data():
             pad_to = self.micro if self.compiled else None
-            inputs = self.stream.inputs(places, progress, pad_to, sample).to(self.device)
-        self.hardware.seed(zlib.crc32(f"{self.stream.seed} {places.start}".encode()))
+            inputs = self.stream.inputs(indices, progress, pad_to, sample).to(self.device)
+        self.hardware.seed(zlib.crc32(f"{self.stream.seed} {indices.start}".encode()))
         with self.hardware.autocast():
             summed, auxiliary = self.recipe.objective.losses(self.model, inputs)
         loss = summed / (rows * self.recipe.objective.count(self.recipe.model.length, progress))
-        whole = loss + sum(auxiliary) * len(places) / rows if auxiliary else loss
+        whole = loss + sum(auxiliary) * len(indices) / rows if auxiliary else loss
         self.scaler.scale(whole).backward()
         return loss.detach()
 

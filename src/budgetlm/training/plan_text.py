@@ -9,23 +9,25 @@ from budgetlm.data.corpus import Corpus
 from budgetlm.io.text import compact, plain
 from budgetlm.model.counting import count_params
 from budgetlm.recipe.sizing import Sized
-from budgetlm.runs.schema import Order
+from budgetlm.runs.schema import RunConfig
 from budgetlm.runtime.hardware import Hardware
 
 
-def plan_text(folder: Path, order: Order, sized: Sized, corpus: Corpus, hardware: Hardware) -> str:
+def plan_text(
+    folder: Path, config: RunConfig, sized: Sized, corpus: Corpus, hardware: Hardware
+) -> str:
     recipe, model, batch = sized.recipe, sized.recipe.model, sized.recipe.batch
     params, first_rows = count_params(model), batch.rows(0.0)
-    count = f"{order.devices} x " if order.devices > 1 else ""
+    count = f"{config.devices} x " if config.devices > 1 else ""
     threads = "" if hardware.is_gpu else f", {torch.get_num_threads()} thread(s)"
     rows = f"{batch.size:,}" if first_rows == batch.size else f"{first_rows} to {batch.size:,}"
-    estimate = f", for an estimated {compact(sized.tokens)} tokens" if order.budget_s else ""
+    estimate = f", for an estimated {compact(sized.tokens)} tokens" if config.budget_s else ""
     active = f", {compact(params.active)} active" * (params.active < params.total)
     lines = {
-        "Run": f"{folder}, seed {order.seed}",
-        "Budget": f"{Budget(order.budget_s, order.budget_tokens)}{estimate}",
+        "Run": f"{folder}, seed {config.seed}",
+        "Budget": f"{Budget(config.budget_s, config.budget_tokens)}{estimate}",
         "Device": f"{count}{hardware.name}{threads}, {hardware.precision}, "
-        + ("compiled" if order.compiled else "eager"),
+        + ("compiled" if config.compiled else "eager"),
         "Data": f"{compact(len(corpus.train))} tokens, vocabulary {corpus.vocab_size:,}, "
         f"fingerprint {corpus.fingerprint}",
         "Recipe": recipe.name
@@ -34,6 +36,6 @@ def plan_text(folder: Path, order: Order, sized: Sized, corpus: Corpus, hardware
         f"({compact(params.non_embedding)} non-embedding{active})",
         "Steps": f"{rows} rows of {model.length}, {recipe.optim.kind} at {recipe.optim.lr:g}",
     }
-    if order.continued_from:
-        lines["Start"] = f"the weights of run {order.continued_from}, so not from scratch"
+    if config.continued_from:
+        lines["Start"] = f"the weights of run {config.continued_from}, so not from scratch"
     return "\n".join(f"{name:<8}{plain(text)}" for name, text in lines.items())

@@ -34,15 +34,15 @@ from budgetlm.runs.schema import Result, Status
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.runtime.suspend import awake_s
 from budgetlm.runtime.trainer import quiet_trainer
-from budgetlm.training.batches import Stream
+from budgetlm.training.batches import CorpusStream
 from budgetlm.training.calibration import calibrate, seconds_per_row
 from budgetlm.training.compile_policy import used_up
-from budgetlm.training.distributed.process_group import Team
+from budgetlm.training.distributed.process_group import ProcessGroup
 from budgetlm.training.distributed.strategy import trainer_options
 from budgetlm.training.loggers import opened_loggers
 from budgetlm.training.memory import fit_micro_batch
 from budgetlm.training.module import Pretraining
-from budgetlm.training.uncharged_time import Ledger
+from budgetlm.training.uncharged_time import UnchargedTime
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 @dataclass(frozen=True)
-class Part:
+class Segment:
     """What the leader has settled before training."""
 
     folder: Path
@@ -78,50 +78,50 @@ class Session:
     extra_callbacks: tuple[Callback, ...] = ()
     """For a process that exists to watch one run, as those of `bench` do."""
 
-    def __init__(self, part: Part, team: Team) -> None:
-        self.part, self.team, self.run = part, team, runs.Run(part.folder)
-        order, self.recipe = self.run.order, self.run.recipe
-        self.hardware = team.own(choose_hardware(part.device, order.precision))
+    def __init__(self, part: Segment, group: ProcessGroup) -> None:
+        self.part, self.group, self.run = part, group, runs.Run(part.folder)
+        config, self.recipe = self.run.config, self.run.recipe
+        self.hardware = group.own(choose_hardware(part.device, config.precision))
         self.corpus = open_corpus(part.corpus)
-        self.stream = Stream(self.corpus, self.recipe, order.seed, order.first_row)
-        self.clock = Clock(Budget(order.budget_s, order.budget_tokens), self.now)
-        setup = f"{team.size} x {self.hardware.name} ({self.hardware.precision})"
-        self.ledger = Ledger({"data": part.preparing_s}, setup, torch.get_num_threads())
-        self.cache: Literal["cold", "warm"] | None = cache_state() if order.compiled else None
+        self.stream = CorpusStream(self.corpus, self.recipe, config.seed, config.first_row)
+        self.clock = Clock(Budget(config.budget_s, config.budget_tokens), self.now)
+        setup = f"{group.size} x {self.hardware.name} ({self.hardware.precision})"
+        self.uncharged = UnchargedTime({"data": part.preparing_s}, setup, torch.get_num_threads())
+        self.cache: Literal["cold", "warm"] | None = cache_state() if config.compiled else None
 
     def train(self) -> Result:
-        names = [] if self.team.rank else self.run.order.loggers
+        names = [] if self.group.rank else self.run.config.loggers
         with self.hardware.in_use(), opened_loggers(names, self.run) as loggers:
             module, signals = self._build(), SignalCallback()
             options = {"callbacks": self._callbacks(module, signals, loggers), "max_epochs": -1}
-            with quiet_trainer(self.hardware, **options, **trainer_options(self.team)) as trainer:
+            with quiet_trainer(self.hardware, **options, **trainer_options(self.group)) as trainer:
                 trainer.fit(module, ckpt_path=self.part.checkpoint, weights_only=True)
             if not self.clock.steps:
                 raise self._nothing_trained()
-            result = self.team.share(None if self.team.rank else self._finish(module))
+            result = self.group.share(None if self.group.rank else self._finish(module))
         if signals.received and result.status == "interrupted":
             raise Interrupted(result, signals.received)
         return result
 
     def _build(self) -> Pretraining:
-        with self.ledger.free("model"):
+        with self.uncharged.free("model"):
             self.hardware.seed(self.stream.seed)
             model = self.recipe.model.build()
             set_priors(model, self.corpus.tokenizer, log_frequencies(self.corpus))
-            if self.run.order.continued_from and self.part.checkpoint is None:
+            if self.run.config.continued_from and self.part.checkpoint is None:
                 self.run.load_weights(model, runs.FIRST_WEIGHTS)
             model.encoder.embedding.start_pretraining()
             model.to(self.hardware.device)
             micro = fit_micro_batch(
-                model, self.stream, self.hardware, self.team.size, self.part.compiled
+                model, self.stream, self.hardware, self.group.size, self.part.compiled
             )
-        with self.ledger.free("calibration"):
+        with self.uncharged.free("calibration"):
             self.calibration = calibrate(
                 model, self.stream, self.hardware, self.clock.budget.seconds
             )
-            row_s = self.team.share(seconds_per_row(model, self.stream, self.hardware, micro))
+            row_s = self.group.share(seconds_per_row(model, self.stream, self.hardware, micro))
         if self.part.checkpoint is None and self.clock.budget.seconds is not None:
-            self._check_steps(self.clock.budget.seconds, row_s / self.team.size)
+            self._check_steps(self.clock.budget.seconds, row_s / self.group.size)
         return Pretraining(model, self.stream, self.hardware, self.clock, micro, self.part.compiled)
 
     def _check_steps(self, budget_s: float, row_s: float) -> None:
@@ -149,9 +149,9 @@ class Session:
             with module.eagerly(), self.hardware.autocast():
                 return mean_loss(module.model, sample)[0]
 
-        every_s = self.run.order.checkpoint_s
+        every_s = self.run.config.checkpoint_s
         checkpoints = CheckpointCallback(folder / runs.CHECKPOINTS, every_s, budget=budget)
-        callbacks: list[Callback] = [signals, budget, self.ledger]
+        callbacks: list[Callback] = [signals, budget, self.uncharged]
         if self.part.job_ends is not None:
             left_s = self.part.job_ends - time.monotonic()
             if left_s <= 0:
@@ -164,12 +164,12 @@ class Session:
         return [*callbacks, checkpoints, *self.extra_callbacks]
 
     def _finish(self, module: Pretraining) -> Result:
-        self.ledger.add("saving", self._checkpoints.save_s)
+        self.uncharged.add("saving", self._checkpoints.save_s)
         batches = held_out(self.corpus, self.recipe.model, module.micro)
         status: Status = "diverged" if module.guard.diverged else "interrupted"
         val_loss = None
         if status != "diverged" and module.budget.spent:
-            with self.ledger.free("validation"), module.eagerly():
+            with self.uncharged.free("validation"), module.eagerly():
                 val_loss = mean_loss(module.model.to(self.hardware.device), batches)[0]
             if isfinite(val_loss) and not module.guard.lost:
                 status = "finished"
@@ -178,7 +178,10 @@ class Session:
         try:
             if status == "finished":
                 module.model.encoder.embedding.finish_pretraining()
-                with self.ledger.free("saving"), replacing(self.part.folder / runs.WEIGHTS) as path:
+                with (
+                    self.uncharged.free("saving"),
+                    replacing(self.part.folder / runs.WEIGHTS) as path,
+                ):
                     path.write_bytes(save(module.model.cpu().state_dict()))
             result = self._result(module, status, val_loss, unigram_loss(self.corpus, batches))
             write_stored(self.part.folder / runs.RESULT, result)
@@ -192,26 +195,26 @@ class Session:
     def _result(
         self, module: Pretraining, status: Status, val_loss: float | None, unigram: float
     ) -> Result:
-        order, clock, setups = self.run.order, self.clock, self.ledger.setups
+        config, clock, setups = self.run.config, self.clock, self.uncharged.setups
         return Result(
             status=status,
-            run_id=order.run_id,
-            budget_s=order.budget_s,
-            budget_tokens=order.budget_tokens,
+            run_id=config.run_id,
+            budget_s=config.budget_s,
+            budget_tokens=config.budget_tokens,
             train_s=clock.elapsed_s,
             compile_s=clock.compile_s,
             data_wait_s=clock.data_wait_s,
-            free_s=self.ledger.free_s,
+            free_s=self.uncharged.free_s,
             compiled=clock.compile_s > 0,
             compile_cache=self.cache,
             precision=self.hardware.precision,
             device="cuda" if self.hardware.is_gpu else "cpu",
             # A run that changed hardware must not pass for one on either.
             device_name=self.hardware.name if len(setups) == 1 else ", then ".join(setups),
-            devices=self.team.size,
-            threads=self.ledger.threads,
+            devices=self.group.size,
+            threads=self.uncharged.threads,
             calibration=self.calibration,
-            seed=order.seed,
+            seed=config.seed,
             steps=clock.steps,
             skipped_steps=module.guard.skipped,
             rollbacks=module.guard.rollbacks,
@@ -224,5 +227,5 @@ class Session:
             recipe_name=self.recipe.name,
             recipe_hash=recipe_hash(self.recipe.model_dump(mode="json")),
             data_fingerprint=self.corpus.fingerprint,
-            continued_from=order.continued_from,
+            continued_from=config.continued_from,
         )

@@ -14,7 +14,7 @@ SNAPSHOT_EVERY_STEPS = 500
 Verdict = Literal["step", "skip", "roll back", "diverged"]
 
 
-class Guard:
+class SpikeGuard:
     """Judges each step from numbers that all ranks share, so they all act alike."""
 
     _STATE = ("skipped", "rollbacks", "diverged", "usual_loss", "good_steps", "bad_streak")

@@ -17,8 +17,10 @@ from budgetlm.runtime.suspend import paused_s
 CHECKPOINT_SCHEMA = 1
 
 
-class Ledger(Callback):
+class UnchargedTime(Callback):
     """A callback only so that checkpoints carry it."""
+
+    state_key = "Ledger"  # the name under which checkpoints store it
 
     def __init__(self, free_s: dict[str, float], setup: str, threads: int) -> None:
         self._free_s, self.threads = dict(free_s), threads

@@ -67,8 +67,8 @@ def test_the_balance_loss_runs_from_its_weight_to_that_times_the_experts():
     ffn, tokens = routed("switch"), torch.eye(32)
     ffn.router.data = 100 * tokens[:4]
     even, lopsided = tokens[[0, 1, 2, 3, 0, 0]], tokens[[2] * 6]
-    real = (torch.arange(6) < 4).expand(2, 6)
-    assert_close(ffn(torch.stack([even, lopsided]), real)[1], torch.tensor([0.01, 0.04]))
+    attention_mask = (torch.arange(6) < 4).expand(2, 6)
+    assert_close(ffn(torch.stack([even, lopsided]), attention_mask)[1], torch.tensor([0.01, 0.04]))
 
 
 def test_padding_gives_a_long_row_no_more_room():

@@ -5,10 +5,10 @@ from torch.testing import assert_close
 
 from budgetlm.model.compile import missing_tool
 from budgetlm.model.mixer.mamba import scanned
-from budgetlm.model.site import Context
+from budgetlm.model.site import ForwardContext
 from tiny_models import first_block, plain_attention
 
-PLAIN = Context(None, None)
+PLAIN = ForwardContext(None, None)
 
 
 @pytest.mark.parametrize("name", ["light-conv", "dynamic-conv"])

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from budgetlm.model.position.alibi import Slopes
-from budgetlm.model.site import Context
+from budgetlm.model.site import ForwardContext
 from tiny_models import first_block, plain_attention, projections, tiny_model
 
 CPU = torch.device("cpu")
@@ -25,7 +25,7 @@ def test_the_relative_bias_is_that_of_t5(objective):
 def test_a_shared_bias_is_added_to_the_logits(with_gradients):
     mixer, x, bias = first_block("vanilla").mixer, torch.randn(1, 9, 32), torch.randn(2, 9, 9)
     with torch.set_grad_enabled(with_gradients):
-        found = mixer(x, Context(None, None, bias), None)[0]
+        found = mixer(x, ForwardContext(None, None, bias), None)[0]
     assert_close(found, mixer.output(plain_attention(mixer, x[0], bias).flatten(1)))
 
 
@@ -36,7 +36,9 @@ def test_each_layer_can_have_its_own_bias_and_a_stride_widens_its_distances():
     assert not torch.equal(table, second.mixer.weighing.relation.table)
     buckets = [[2 * abs(k - q) + 16 * (k > q) for k in range(4)] for q in range(4)]
     heads = plain_attention(mixer, x[0], table[torch.tensor(buckets)].permute(2, 0, 1))
-    assert_close(mixer(x, Context(None, None, None, 2), None)[0], mixer.output(heads.flatten(1)))
+    assert_close(
+        mixer(x, ForwardContext(None, None, None, 2), None)[0], mixer.output(heads.flatten(1))
+    )
 
 
 def test_relative_representations_follow_shaws_equations():
@@ -48,7 +50,9 @@ def test_relative_representations_follow_shaws_equations():
         for h in range(2):
             weights = ((key[:, h] + own.keys[rows]) @ query[i, h] / 4).softmax(0)
             heads[i, h] = weights @ (value[:, h] + own.values[rows])
-    assert_close(mixer(x[None], Context(None, None), None)[0], mixer.output(heads.flatten(1)))
+    assert_close(
+        mixer(x[None], ForwardContext(None, None), None)[0], mixer.output(heads.flatten(1))
+    )
 
 
 @pytest.mark.parametrize("heads", [1, 8, 12])

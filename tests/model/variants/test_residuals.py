@@ -3,10 +3,10 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from budgetlm.model.site import Context
+from budgetlm.model.site import ForwardContext
 from tiny_models import first_block, tiny_recipe
 
-PLAIN = Context(None, None)
+PLAIN = ForwardContext(None, None)
 
 
 def centred(x, norm):

@@ -48,8 +48,8 @@ def test_the_hybrids_have_90m_parameters(depth):
 )
 def test_the_flop_estimate_matches_a_count(name):
     spec = sized_recipe(f"variants/{name}", {"model.depth": 4, "model.vocab_size": 8192}).model
-    ids, at = (torch.zeros(8, n, dtype=torch.long, device="meta") for n in (128, 32))
+    ids, positions = (torch.zeros(8, n, dtype=torch.long, device="meta") for n in (128, 32))
     with FlopCounterMode(display=False) as counter:
-        build_empty(spec)(ids, at, at)[0].backward()
+        build_empty(spec)(ids, positions, positions)[0].backward()
     counted = counter.get_total_flops() / ids.numel()
     assert training_flops_per_token(spec, 0.25) == pytest.approx(counted, rel=0.01)

@@ -4,10 +4,10 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from budgetlm.model.position.base import waves
-from budgetlm.model.site import Context
+from budgetlm.model.site import ForwardContext
 from tiny_models import tiny_model
 
-PLAIN = Context(None, None)
+PLAIN = ForwardContext(None, None)
 
 
 def stack_of(name, **changes):
@@ -65,9 +65,9 @@ def test_a_funnel_pools_twice_and_adds_the_stretched_states_to_its_first_stage(l
 
     def stage(blocks, x, stride):
         pooled = F.avg_pool1d(x.mT, 2, ceil_mode=True).mT
-        return run(blocks, pooled, Context(None, None, bias[:, ::stride, ::stride]))
+        return run(blocks, pooled, ForwardContext(None, None, bias[:, ::stride, ::stride]))
 
-    whole = Context(None, None, bias)
+    whole = ForwardContext(None, None, bias)
     first = run(blocks[:4], x, whole)
     stretched = stage(blocks[7:10], stage(blocks[4:7], first, 2), 4).repeat_interleave(4, dim=1)
     assert_close(stack(x, whole, None)[0], run(blocks[10:], first + stretched[:, :length], whole))

@@ -19,9 +19,9 @@ from budgetlm.data.manifest import SPLITS, TRAIN, VALIDATION, HeldOut, Manifest
 from budgetlm.data.prepare.finalise import id_dtype, seal
 from budgetlm.data.prepare.packer import Packer, Piece, tokenized
 from budgetlm.data.prepare.request import Request, Source, make_request
-from budgetlm.data.prepare.stages import Mixture, Stages
+from budgetlm.data.prepare.stages import SourceMix, Stages
 from budgetlm.data.prepare.survey import Survey
-from budgetlm.data.progress import PROGRESS, Progress, Reporter
+from budgetlm.data.progress import PROGRESS, PrepareState, Reporter
 from budgetlm.data.readers.chunks import content_key
 from budgetlm.data.readers.hub import HubText, is_hub
 from budgetlm.data.readers.skipped import Skipped
@@ -107,15 +107,15 @@ class _Job:
     def __init__(self, request: Request, work: Path) -> None:
         self.request, self.work = request, work
         log.info("Preparing %s", ", ".join(request.names))
-        self.validation = Mixture(self._on_disk(request.validation), Stages())
-        self.train = Mixture(self._on_disk(request.train), request.stages)
+        self.validation = SourceMix(self._on_disk(request.validation), Stages())
+        self.train = SourceMix(self._on_disk(request.train), request.stages)
 
     def _on_disk(self, sources: Sequence[Source]) -> list[Text]:
         return [s.fetch(self.work.parent) if isinstance(s, HubText) else s for s in sources]
 
     def run(self, out: Path) -> Manifest:
         note = self.work / PROGRESS
-        progress = read_stored(note, Progress) if note.exists() else self._plan()
+        progress = read_stored(note, PrepareState) if note.exists() else self._plan()
         if not progress.tokenized:
             progress = self._tokenize(progress)
         least = max(MIN_SPLIT_TOKENS, self.request.stages.sort_rows or 0)
@@ -124,7 +124,7 @@ class _Job:
             raise self._too_small(progress, least)
         return seal(self.work, out, progress, self.request, self.train.duplicates)
 
-    def _plan(self) -> Progress:
+    def _plan(self) -> PrepareState:
         request, skipped = self.request, deepcopy(self.request.skipped)
         given = [(part.first, len(part.text)) for part in self.validation.parts(skipped)]
         survey = Survey(Reporter("Reading").following(self.train.parts(skipped)))
@@ -146,7 +146,7 @@ class _Job:
         require_space({self.work.parent: needed})
         tokenizer = named or train_tokenizer(survey.sample(by, keys), vocab_size, request.to_train)
         write_text(self.work / FILE_NAME, tokenizer.to_str())
-        progress = Progress(
+        progress = PrepareState(
             held_out=by,
             held_out_keys=sorted(keys),
             documents=survey.documents + sum(first for first, _ in given),
@@ -159,7 +159,7 @@ class _Job:
         write_stored(self.work / PROGRESS, progress)
         return progress
 
-    def _pieces(self, progress: Progress) -> Iterator[Piece]:
+    def _pieces(self, progress: PrepareState) -> Iterator[Piece]:
         for part in self.validation.parts(Skipped()):
             yield Piece(part.text, VALIDATION, part.first)
         keys, by_parts = set(progress.held_out_keys), progress.held_out == "parts"
@@ -167,7 +167,7 @@ class _Job:
             key = content_key(part.text.encode()) if by_parts else part.document
             yield Piece(part.text, VALIDATION if key in keys else TRAIN, part.first)
 
-    def _tokenize(self, start: Progress) -> Progress:
+    def _tokenize(self, start: PrepareState) -> PrepareState:
         tokenizer = load_tokenizer(self.work / FILE_NAME)
         dtype = id_dtype(id_count(tokenizer))
         writers = {s: shards.ShardWriter(self.work, s, dtype, start.tokens[s]) for s in SPLITS}
@@ -178,7 +178,7 @@ class _Job:
             for split, ids in packer.take().items():
                 writers[split].write(ids)
 
-        def save(last: bool) -> Progress:
+        def save(last: bool) -> PrepareState:
             for writer in writers.values():
                 writer.sync()
             now = {
@@ -209,7 +209,7 @@ class _Job:
         write()
         return save(last=True)
 
-    def _too_small(self, progress: Progress, least: int) -> UserError:
+    def _too_small(self, progress: PrepareState, least: int) -> UserError:
         fix = "Add more text: about 10 kB that does not repeat itself is the least."
         if progress.parts_filtered:
             fix = f"--max-tokens-per-char removed {progress.parts_filtered:,} parts. Raise it."
@@ -250,7 +250,7 @@ def tokenize_sources(
         return replace(source, max_chars=MEASURED_HUB_CHARS).fetch()
 
     texts = [find(name) for name in names]
-    pieces = (Piece(p.text, TRAIN, p.first) for p in Mixture(texts, Stages()).parts(skipped))
+    pieces = (Piece(p.text, TRAIN, p.first) for p in SourceMix(texts, Stages()).parts(skipped))
     packer, blocks = Packer(tokenizer), list[np.ndarray]()
     for batch in tokenized(pieces, tokenizer):
         for piece, ids in batch:

@@ -19,7 +19,7 @@ from budgetlm.data.manifest import (
     SortedRows,
 )
 from budgetlm.data.prepare.request import Request
-from budgetlm.data.progress import Progress
+from budgetlm.data.progress import PrepareState
 from budgetlm.data.shards import file_hash, shard_name
 from budgetlm.data.sorting import write_sorted_rows
 from budgetlm.data.tokenizer import FILE_NAME, id_count, load_tokenizer, rank_by_frequency
@@ -32,7 +32,9 @@ def id_dtype(vocab_size: int) -> str:
     return "<u2" if vocab_size <= 1 << 16 else "<u4"
 
 
-def seal(work: Path, out: Path, progress: Progress, request: Request, duplicates: int) -> Manifest:
+def seal(
+    work: Path, out: Path, progress: PrepareState, request: Request, duplicates: int
+) -> Manifest:
     """Move the tokens from `work` to `out`. Each step can be repeated after an interruption."""
     tokenizer = load_tokenizer(work / FILE_NAME)
     vocab_size = id_count(tokenizer)

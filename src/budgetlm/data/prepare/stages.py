@@ -9,7 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from budgetlm.data.readers.chunks import Part
+from budgetlm.data.readers.chunks import Chunk
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.sources import Text
 from budgetlm.errors import UserError
@@ -44,7 +44,7 @@ class Stages:
         return limit is not None and tokens > limit * len(text)
 
 
-class Mixture:
+class SourceMix:
     """The parts of several sources in turn, after deduplication and weighting."""
 
     def __init__(self, texts: Sequence[Text], stages: Stages) -> None:
@@ -53,7 +53,7 @@ class Mixture:
         self._repeats = _repeats(texts) if stages.deduplicate else None
         self.duplicates = sum(int(marks.sum()) for marks in self._repeats or [])
 
-    def parts(self, skipped: Skipped) -> Iterator[Part]:
+    def parts(self, skipped: Skipped) -> Iterator[Chunk]:
         for source, (text, weight) in enumerate(zip(self._texts, self._weights, strict=True)):
             for turn in range(math.ceil(weight)):
                 for number, document in enumerate(text.documents(Skipped() if turn else skipped)):
@@ -65,7 +65,7 @@ class Mixture:
                         yield from _share(document, weight - turn)
 
 
-def _share(document: Iterator[Part], share: float) -> Iterator[Part]:
+def _share(document: Iterator[Chunk], share: float) -> Iterator[Chunk]:
     """The document, with a chance of `share` that its content decides."""
     first = next(document)
     # The key's low bits, because its high ones decide what is held out.

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from budgetlm.data.manifest import HeldOut
-from budgetlm.data.readers.chunks import Part, content_key
+from budgetlm.data.readers.chunks import Chunk, content_key
 
 HELD_OUT_SHARE = 0.02
 HELD_OUT_STEADY_BYTES = 80_000  # about 3,000 masked tokens
@@ -28,7 +28,7 @@ class _Sampled:
 
 
 class Survey:
-    def __init__(self, parts: Iterable[Part]) -> None:
+    def __init__(self, parts: Iterable[Chunk]) -> None:
         self.documents = self.chars = self.bytes = 0
         self._sizes: dict[int, int] = {}
         self._sample: dict[int, _Sampled] = {}
@@ -39,7 +39,7 @@ class Survey:
         self._trim_sample()
         self._trim_documents()
 
-    def _add(self, part: Part) -> None:
+    def _add(self, part: Chunk) -> None:
         data = part.text.encode()
         self.documents += part.first
         self.chars += len(part.text)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 PART_CHARS = 2048
 
 
-class Part(NamedTuple):
+class Chunk(NamedTuple):
     text: str
     first: bool
     """Whether it opens its document."""
@@ -27,13 +27,13 @@ def cell_text(cell: str) -> str:
     return cell.removeprefix("\ufeff")
 
 
-def parts(chunks: Iterable[str]) -> Iterator[Part]:
+def parts(chunks: Iterable[str]) -> Iterator[Chunk]:
     document = None
     for text in cut(chunks):
         if first := document is None:
             document = content_key(text.encode())
         assert document is not None
-        yield Part(text, first, document)
+        yield Chunk(text, first, document)
 
 
 def cut(chunks: Iterable[str]) -> Iterator[str]:

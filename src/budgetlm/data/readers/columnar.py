@@ -8,7 +8,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from budgetlm.data.readers.columns import Row, locate
+from budgetlm.data.readers.columns import TableRow, locate
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.textfiles import format_suffix
 from budgetlm.errors import UserError
@@ -20,7 +20,7 @@ def names(path: Path, encoding: str) -> list[str]:
         return list(schema.names)
 
 
-def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> Iterator[Row]:
+def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> Iterator[TableRow]:
     found = names(path, encoding)
     wanted = [found[place] for place in locate(path, columns, found)]
     number = 0
@@ -34,7 +34,7 @@ def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) ->
         for batch in batches:
             for cells in zip(*(texts(path, batch, name) for name in wanted), strict=True):
                 number += 1
-                yield Row(number, cells)
+                yield TableRow(number, cells)
 
 
 def _is_parquet(path: Path) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from budgetlm.errors import UserError
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int
     """Where the row starts, from 1. In parquet and Arrow files, the row's number."""
     cells: tuple[str, ...]

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from budgetlm.data.readers.columns import Row, locate, matches
+from budgetlm.data.readers.columns import TableRow, locate, matches
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.textfiles import MAX_RECORD_CHARS, format_suffix, read_lines
 
@@ -30,7 +30,7 @@ def names(path: Path, encoding: str) -> list[str]:
     return [name.strip() for name in _header(path, encoding, ()).names]
 
 
-def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> Iterator[Row]:
+def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> Iterator[TableRow]:
     header = _header(path, encoding, columns)
     if not header.names:
         return
@@ -47,7 +47,7 @@ def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) ->
         elif extent > width or len(cells) < needed:
             skipped.add(path, line, f"{len(cells)} cells, but the header has {width}")
         else:
-            yield Row(line, tuple(cells[place] for place in places))
+            yield TableRow(line, tuple(cells[place] for place in places))
 
 
 def _extent(cells: Sequence[str]) -> int:

@@ -12,7 +12,7 @@ from budgetlm.data.disk import require_space, size_text, token_bytes
 from budgetlm.data.progress import Reporter
 from budgetlm.data.readers.chunks import cell_text
 from budgetlm.data.readers.columns import MissingColumn
-from budgetlm.data.readers.hubclient import HubName, Stream
+from budgetlm.data.readers.hubclient import HubName, HubStream
 from budgetlm.data.readers.sources import WEB_CORPUS, Text
 from budgetlm.data.workspace import locked
 from budgetlm.errors import UserError
@@ -68,7 +68,7 @@ class HubText:
         with locked(folder / "lock", f"downloading {self.name}"):
             done = _kept(folder)
             if not self._has_enough(done):
-                stream = Stream(self.name, self.column)
+                stream = HubStream(self.name, self.column)
                 wanted = min(stream.text_bytes, self.max_chars or stream.text_bytes)
                 _announce(self.name, wanted, done, folder, corpus_folder)
                 try:
@@ -81,7 +81,7 @@ class HubText:
     def _has_enough(self, done: Download) -> bool:
         return done.complete or (self.max_chars is not None and done.chars >= self.max_chars)
 
-    def _download(self, stream: Stream, done: Download, folder: Path, say: Reporter) -> Download:
+    def _download(self, stream: HubStream, done: Download, folder: Path, say: Reporter) -> Download:
         waiting: list[str] = []
         saved_chars = done.chars
         for texts, now in _advancing(stream, done):
@@ -99,7 +99,7 @@ class HubText:
         return done
 
 
-def _advancing(stream: Stream, start: Download) -> Iterator[tuple[list[str], Download]]:
+def _advancing(stream: HubStream, start: Download) -> Iterator[tuple[list[str], Download]]:
     """Batches of texts, each with the place in the stream after it."""
     chars = start.chars
     for shard in range(start.shard, stream.shards):

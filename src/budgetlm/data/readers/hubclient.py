@@ -46,7 +46,7 @@ class HubName:
         return replace(self, revision=_look_up(self)[0])
 
 
-class Stream:
+class HubStream:
     """One column of one split, read shard by shard.
 
     The client retries a dropped connection by itself. A shard's number and a count of its rows

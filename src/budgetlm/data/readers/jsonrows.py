@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from budgetlm.data.readers.columns import MissingColumn, Row, matches
+from budgetlm.data.readers.columns import MissingColumn, TableRow, matches
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.textfiles import (
     MAX_RECORD_CHARS,
@@ -34,7 +34,7 @@ def names(path: Path, encoding: str) -> list[str]:
     return _keys(_head(path, encoding))
 
 
-def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> Iterator[Row]:
+def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> Iterator[TableRow]:
     keys = _keys(_head(path, encoding))
     for column in columns:
         if keys and not matches(column, keys):
@@ -45,7 +45,7 @@ def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) ->
         except _Unusable as reason:
             skipped.add(path, line, str(reason))
         else:
-            yield Row(line, cells)
+            yield TableRow(line, cells)
 
 
 def _head(path: Path, encoding: str) -> Iterator[Any]:

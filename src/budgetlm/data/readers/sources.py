@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from budgetlm.data.manifest import TRAIN, VALIDATION, is_prepared
-from budgetlm.data.readers.chunks import Part, cell_text, parts
+from budgetlm.data.readers.chunks import Chunk, cell_text, parts
 from budgetlm.data.readers.columns import MissingColumn
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.splits import TEST, divide
@@ -54,12 +54,12 @@ class Text:
     def for_validation(self) -> "Text":
         return replace(self, files=self.validation_files or self.files, validation_files=())
 
-    def documents(self, skipped: Skipped) -> Iterator[Iterator[Part]]:
+    def documents(self, skipped: Skipped) -> Iterator[Iterator[Chunk]]:
         """Each document that has any text. Read or abandon one before taking the next."""
         documents = self._all_documents(skipped)
         return documents if self.max_chars is None else _capped(documents, self.max_chars)
 
-    def _all_documents(self, skipped: Skipped) -> Iterator[Iterator[Part]]:
+    def _all_documents(self, skipped: Skipped) -> Iterator[Iterator[Chunk]]:
         for path in self.files:
             if is_table(path):
                 for row in read_table(path, [self.column], encoding=self.encoding, skipped=skipped):
@@ -73,8 +73,8 @@ class Text:
                 skipped.add(path, None, "no text")
 
 
-def _capped(documents: Iterator[Iterator[Part]], chars: int) -> Iterator[Iterator[Part]]:
-    def counted(document: Iterator[Part]) -> Iterator[Part]:
+def _capped(documents: Iterator[Iterator[Chunk]], chars: int) -> Iterator[Iterator[Chunk]]:
+    def counted(document: Iterator[Chunk]) -> Iterator[Chunk]:
         nonlocal chars
         while chars > 0 and (part := next(document, None)):
             chars -= len(part.text)

@@ -9,12 +9,12 @@ from pathlib import Path
 from types import ModuleType
 
 from budgetlm.data.readers import columnar, delimited, jsonrows
-from budgetlm.data.readers.columns import MissingColumn, Row
+from budgetlm.data.readers.columns import MissingColumn, TableRow
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.textfiles import format_suffix
 from budgetlm.errors import UserError
 
-__all__ = ["MissingColumn", "Row", "Skipped", "column_names", "is_table", "read_table"]
+__all__ = ["MissingColumn", "Skipped", "TableRow", "column_names", "is_table", "read_table"]
 
 READERS = {
     ".csv": delimited,
@@ -33,7 +33,7 @@ def is_table(path: Path) -> bool:
 
 def read_table(
     path: Path | str, columns: Sequence[str], *, encoding: str = "utf-8", skipped: Skipped
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     """Stream the wanted columns. One that the table lacks raises `MissingColumn`."""
     return _reader(Path(path)).rows(Path(path), columns, encoding, skipped)
 

@@ -27,7 +27,7 @@ class Item:
 
 class Batch(NamedTuple):
     ids: Tensor
-    real: Tensor
+    attention_mask: Tensor
     """False at padding."""
     segments: Tensor
     targets: Tensor
@@ -41,17 +41,17 @@ def collate(items: Sequence[Item], pad_id: int) -> Batch:
     length = max(row.shape[1] for row in rows)
     ids = np.full((len(rows), length), pad_id, dtype=np.int64)
     segments = np.zeros_like(ids)
-    real = np.zeros_like(ids, dtype=bool)
+    attention_mask = np.zeros_like(ids, dtype=bool)
     for index, row in enumerate(rows):
         filled = (index, slice(row.shape[1]))
-        ids[filled], segments[filled], real[filled] = row[0], row[1], True
+        ids[filled], segments[filled], attention_mask[filled] = row[0], row[1], True
     if items[0].target.ndim == 0:
         targets = np.stack([item.target for item in items])
     else:
         targets = np.zeros((len(items), length, items[0].target.shape[1]), dtype=np.int64)
         for index, item in enumerate(items):
             targets[index, : len(item.target)] = item.target
-    return Batch(*map(torch.from_numpy, (ids, real, segments, targets)))
+    return Batch(*map(torch.from_numpy, (ids, attention_mask, segments, targets)))
 
 
 def grouped_by_length(lengths: np.ndarray, size: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -77,7 +77,7 @@ def shortest_first(items: Sequence[Item], tokens: int) -> Iterator[list[int]]:
         yield batch
 
 
-class Batches:
+class PaddedBatches:
     """Items in a set order of batches, each padded when its turn comes."""
 
     def __init__(self, items: Sequence[Item], order: Sequence[Iterable[int]], pad_id: int) -> None:

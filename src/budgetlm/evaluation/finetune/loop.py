@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from budgetlm.evaluation.finetune.batches import (
     Batch,
-    Batches,
     Item,
+    PaddedBatches,
     shortest_first,
     training_order,
 )
 from budgetlm.evaluation.finetune.shortcuts import cheapen_dropout, used_rows_only
-from budgetlm.evaluation.formats.base import Format
+from budgetlm.evaluation.formats.base import TaskAdapter
 from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.results import Settings
 from budgetlm.runtime.hardware import Hardware
@@ -32,7 +32,7 @@ TOKENS_SCORED_AT_ONCE = {"cpu": 2048, "cuda": 16384}
 
 
 class _Answering(LightningModule):
-    def __init__(self, model: nn.Module, form: Format, on_batch: OnBatch) -> None:
+    def __init__(self, model: nn.Module, form: TaskAdapter, on_batch: OnBatch) -> None:
         super().__init__()
         self.model, self.form, self.on_batch = model, form, on_batch
 
@@ -44,7 +44,7 @@ class _Answering(LightningModule):
 
 class _FineTuning(_Answering):
     def __init__(
-        self, model: nn.Module, form: Format, on_batch: OnBatch, settings: Settings, steps: int
+        self, model: nn.Module, form: TaskAdapter, on_batch: OnBatch, settings: Settings, steps: int
     ) -> None:
         super().__init__(model, form, on_batch)
         self.settings, self.steps = settings, steps
@@ -89,7 +89,7 @@ def rate_share(step: int, steps: int, warmup: float) -> float:
 
 def fine_tune(
     model: TaskModel,
-    form: Format,
+    form: TaskAdapter,
     items: Sequence[Item],
     *,
     settings: Settings,
@@ -105,12 +105,12 @@ def fine_tune(
     # Decay moves every row of the table, even those that get no gradient.
     table = None if settings.weight_decay else model.backbone.word_table()
     with used_rows_only(table, items, pad_id), _trainer(hardware) as trainer:
-        trainer.fit(module, Batches(items, order, pad_id))
+        trainer.fit(module, PaddedBatches(items, order, pad_id))
 
 
 def read_outputs(
     model: nn.Module,
-    form: Format,
+    form: TaskAdapter,
     items: Sequence[Item],
     *,
     pad_id: int,
@@ -123,7 +123,7 @@ def read_outputs(
     order = list(shortest_first(items, TOKENS_SCORED_AT_ONCE[hardware.device.type]))
     module = _Answering(model, form, on_batch).eval()
     with _trainer(hardware) as trainer:
-        by_batch = trainer.predict(module, Batches(items, order, pad_id)) or []
+        by_batch = trainer.predict(module, PaddedBatches(items, order, pad_id)) or []
     readings: list[Any] = [None] * len(items)
     for indexes, batch in zip(order, by_batch, strict=True):
         for index, reading in zip(indexes, batch, strict=True):

@@ -19,7 +19,7 @@ _MOST_CHARS_PER_TOKEN = 32
 NEVER = -1e9
 
 
-class Format(ABC):
+class TaskAdapter(ABC):
     def __init__(self, tokenizer: Tokenizer, max_length: int) -> None:
         self.tokenizer, self.max_length = tokenizer, max_length
 

@@ -5,17 +5,17 @@ from statistics import fmean, pstdev
 
 from tokenizers import Tokenizer
 
-from budgetlm.evaluation.formats.base import Format
+from budgetlm.evaluation.formats.base import TaskAdapter
 from budgetlm.evaluation.formats.pooled import Choice, Classes, Number
 from budgetlm.evaluation.formats.spans import Spans
-from budgetlm.evaluation.formats.tagging import Tagging
+from budgetlm.evaluation.formats.tagging import CogsTagging
 from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.evaluation.tasks.suites import Task
 
 
 def format_for(
     task: Task, tokenizer: Tokenizer, max_length: int, train: Sequence[Example], standardise: bool
-) -> Format:
+) -> TaskAdapter:
     match task.kind:
         case "classes":
             return Classes(tokenizer, max_length, len(task.classes))
@@ -29,5 +29,5 @@ def format_for(
         case "span":
             return Spans(tokenizer, max_length)
         case "tags":
-            return Tagging(tokenizer, max_length, train)
+            return CogsTagging(tokenizer, max_length, train)
     raise ValueError(f"{task.name} is not scored by fine-tuning.")

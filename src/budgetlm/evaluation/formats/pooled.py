@@ -9,17 +9,19 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from budgetlm.evaluation.finetune.batches import Batch, Item
-from budgetlm.evaluation.formats.base import Format, as_row, linear
+from budgetlm.evaluation.formats.base import TaskAdapter, as_row, linear
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.examples import Example
 
 
-def _first(states: Tensor, real: Tensor) -> Tensor:
+def _first(states: Tensor, attention_mask: Tensor) -> Tensor:
     return states[:, 0]
 
 
-def _mean(states: Tensor, real: Tensor) -> Tensor:
-    return states.masked_fill(~real[..., None], 0).sum(1) / real.sum(1, keepdim=True)
+def _mean(states: Tensor, attention_mask: Tensor) -> Tensor:
+    return states.masked_fill(~attention_mask[..., None], 0).sum(1) / attention_mask.sum(
+        1, keepdim=True
+    )
 
 
 class PooledHead(nn.Module):
@@ -32,11 +34,11 @@ class PooledHead(nn.Module):
         self.dropout = nn.Dropout(settings.dropout)
         self.out = linear(width, outputs)
 
-    def forward(self, states: Tensor, real: Tensor) -> Tensor:
-        return self.out(self.dropout(self.dense(self.pool(states, real)).tanh()))
+    def forward(self, states: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.out(self.dropout(self.dense(self.pool(states, attention_mask)).tanh()))
 
 
-class Classes(Format):
+class Classes(TaskAdapter):
     def __init__(self, tokenizer: Tokenizer, max_length: int, outputs: int) -> None:
         super().__init__(tokenizer, max_length)
         self.outputs = outputs

@@ -9,7 +9,7 @@ from tokenizers import Encoding
 from torch import Tensor, nn
 
 from budgetlm.evaluation.finetune.batches import Batch, Item
-from budgetlm.evaluation.formats.base import NEVER, Format, as_row, linear
+from budgetlm.evaluation.formats.base import NEVER, TaskAdapter, as_row, linear
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.examples import Example, Span
 
@@ -34,11 +34,11 @@ class SpanHead(nn.Module):
         super().__init__()
         self.out = linear(width, 2)
 
-    def forward(self, states: Tensor, real: Tensor) -> Tensor:
+    def forward(self, states: Tensor, attention_mask: Tensor) -> Tensor:
         return self.out(states)
 
 
-class Spans(Format):
+class Spans(TaskAdapter):
     def encode(self, examples: Sequence[Example]) -> list[Item]:
         encodings = self.tokenise([example.texts for example in examples], truncate=False)
         return [
@@ -75,7 +75,7 @@ class Spans(Format):
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         """Cross-entropy, in which every marked mention of the answer counts as right."""
-        everywhere = outputs.masked_fill(~batch.real[..., None], NEVER).logsumexp(1)
+        everywhere = outputs.masked_fill(~batch.attention_mask[..., None], NEVER).logsumexp(1)
         marked = outputs.masked_fill(batch.targets == 0, NEVER).logsumexp(1)
         return (everywhere - marked).mean()
 

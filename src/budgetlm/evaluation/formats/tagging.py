@@ -11,13 +11,13 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from budgetlm.evaluation.finetune.batches import Batch, Item
-from budgetlm.evaluation.formats.base import NEVER, Format, as_row, linear
+from budgetlm.evaluation.formats.base import NEVER, TaskAdapter, as_row, linear
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.cogs import Tags
 from budgetlm.evaluation.tasks.examples import Example
 
 
-class TaggingHead(nn.Module):
+class CogsHead(nn.Module):
     """Logits for every tag, then for every token as the parent (the paper's attention head)."""
 
     def __init__(self, width: int, tags: int, dropout: float) -> None:
@@ -26,13 +26,13 @@ class TaggingHead(nn.Module):
         self.tags = linear(width, tags)
         self.child, self.parent = linear(width, width), linear(width, width)
 
-    def forward(self, states: Tensor, real: Tensor) -> Tensor:
+    def forward(self, states: Tensor, attention_mask: Tensor) -> Tensor:
         states = self.dropout(states)
         parents = self.child(states) @ self.parent(states).mT / states.shape[-1] ** 0.5
         return torch.cat([self.tags(states), parents], dim=-1)
 
 
-class Tagging(Format):
+class CogsTagging(TaskAdapter):
     """A token's targets are: whether it starts a word, the four tags, and its parent's token."""
 
     def __init__(self, tokenizer: Tokenizer, max_length: int, train: Sequence[Example]) -> None:
@@ -57,7 +57,7 @@ class Tagging(Format):
         return items
 
     def head(self, width: int, settings: Settings) -> nn.Module:
-        return TaggingHead(width, sum(map(len, self.names)), settings.dropout)
+        return CogsHead(width, sum(map(len, self.names)), settings.dropout)
 
     def _fields(self, outputs: Tensor, starts: Tensor) -> list[Tensor]:
         *tags, parents = outputs.split([*map(len, self.names), starts.shape[1]], dim=-1)

@@ -10,10 +10,10 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from budgetlm.evaluation.finetune.batches import Batch
-from budgetlm.evaluation.formats.base import Format
+from budgetlm.evaluation.formats.base import TaskAdapter
 from budgetlm.evaluation.formats.pooled import PooledHead
 from budgetlm.evaluation.models.scorers import SentenceScorer
-from budgetlm.evaluation.results import Settings, Subject
+from budgetlm.evaluation.results import ModelInfo, Settings
 from budgetlm.evaluation.tasks.suites import Task
 
 Outputs = tuple[Tensor, list[Tensor]]
@@ -44,7 +44,7 @@ class Backbone(nn.Module, ABC):
 
 
 class TaskModel(nn.Module):
-    def __init__(self, backbone: Backbone, form: Format, settings: Settings) -> None:
+    def __init__(self, backbone: Backbone, form: TaskAdapter, settings: Settings) -> None:
         super().__init__()
         self.backbone = backbone
         self.head = form.head(backbone.width, settings)
@@ -57,13 +57,13 @@ class TaskModel(nn.Module):
         states, losses = self.backbone(batch)
         # Half precision would round a regression's answers to two or three digits.
         with torch.autocast(states.device.type, enabled=False):
-            return self.head(states.float(), batch.real), losses
+            return self.head(states.float(), batch.attention_mask), losses
 
 
-class Candidate(ABC):
+class EvalModel(ABC):
     """A model under evaluation."""
 
-    subject: Subject
+    subject: ModelInfo
     tokenizer: Tokenizer
     pad_id: int
     width: int

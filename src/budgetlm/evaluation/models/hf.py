@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from budgetlm.errors import UserError
 from budgetlm.evaluation.finetune.batches import Batch
-from budgetlm.evaluation.models.base import Backbone, Candidate, Outputs, model_hash
+from budgetlm.evaluation.models.base import Backbone, EvalModel, Outputs, model_hash
 from budgetlm.evaluation.models.hf_errors import loading
 from budgetlm.evaluation.models.pretraining_heads import load_scorer
 from budgetlm.evaluation.models.scorers import SentenceScorer
-from budgetlm.evaluation.results import Subject
+from budgetlm.evaluation.results import ModelInfo
 from budgetlm.evaluation.tasks.suites import Kind, Task
 from budgetlm.io.logs import quiet_transformers
 
@@ -34,7 +34,7 @@ _LAID_OUT_AS_BERT = ("bert", "electra", "roberta", "xlm-roberta")
 _NO_LIMIT = 1_000_000
 
 
-class ForeignBackbone(Backbone):
+class HFBackbone(Backbone):
     def __init__(self, model: Any, segments: bool, has_pooler: bool = False) -> None:
         super().__init__()
         self.model, self.segments, self.has_pooler = model, segments, has_pooler
@@ -66,7 +66,7 @@ class ForeignBackbone(Backbone):
             self.model.save_pretrained(folder)
 
     @classmethod
-    def load(cls, folder: Path, segments: bool, trust_remote_code: bool) -> "ForeignBackbone":
+    def load(cls, folder: Path, segments: bool, trust_remote_code: bool) -> "HFBackbone":
         with loading(str(folder)):
             model = transformers.AutoModel.from_pretrained(
                 folder, trust_remote_code=trust_remote_code
@@ -74,7 +74,7 @@ class ForeignBackbone(Backbone):
         return cls(model, segments)
 
 
-class Finished(nn.Module):
+class FineTunedHFModel(nn.Module):
     """A fine-tuned model, with its outputs laid out as our own heads lay theirs."""
 
     def __init__(self, model: Any, segments: bool, task: Task) -> None:
@@ -93,7 +93,7 @@ class Finished(nn.Module):
         return self.model(**inputs).logits[:, self.order].float(), []
 
 
-class Foreign(Candidate):
+class HFModel(EvalModel):
     def __init__(
         self,
         name: str,
@@ -108,7 +108,7 @@ class Foreign(Candidate):
             raise UserError("transformers has no head for this task. Leave out --epochs 0.")
         self.untrained, self.trust = untrained, {"trust_remote_code": trust_remote_code}
         self.auto_class = _HEADS[head] if head else "AutoModel"
-        self._finished: dict[str, Finished] = {}
+        self._finished: dict[str, FineTunedHFModel] = {}
         auto = getattr(transformers, self.auto_class)
         with loading(name):
             config = transformers.AutoConfig.from_pretrained(name, **self.trust)
@@ -137,7 +137,7 @@ class Foreign(Candidate):
         self.width = config.hidden_size
         weights = {} if untrained else self.model.state_dict()
         weights = {key: value for key, value in weights.items() if key not in missing}
-        self.subject = Subject(
+        self.subject = ModelInfo(
             kind="untrained" if untrained else "transformers",
             name=Path(name).resolve().name if Path(name).is_dir() else name,
             fingerprint=model_hash(self.tokenizer, config.to_json_string(), weights),
@@ -153,7 +153,7 @@ class Foreign(Candidate):
             model = self._fresh(config)
         if not self.untrained:
             model.load_state_dict(self.model.state_dict())
-        return ForeignBackbone(model, self.segments, self.has_pooler)
+        return HFBackbone(model, self.segments, self.has_pooler)
 
     def scorer(self) -> SentenceScorer:
         return load_scorer(self.name, self.model.config, self.wrapped, self.untrained, self.trust)
@@ -162,7 +162,7 @@ class Foreign(Candidate):
         if _HEADS.get(task.kind) != self.auto_class:
             raise UserError(f"{task.name} needs another kind of head. Score it by itself.")
         if task.name not in self._finished:
-            self._finished[task.name] = Finished(self.model, self.segments, task)
+            self._finished[task.name] = FineTunedHFModel(self.model, self.segments, task)
         return self._finished[task.name]
 
     def _fresh(self, config: Any) -> Any:
@@ -170,7 +170,7 @@ class Foreign(Candidate):
 
 
 def _inputs(batch: Batch, segments: bool) -> dict[str, Tensor]:
-    inputs = {"input_ids": batch.ids, "attention_mask": batch.real.long()}
+    inputs = {"input_ids": batch.ids, "attention_mask": batch.attention_mask.long()}
     return inputs | {"token_type_ids": batch.segments} if segments else inputs
 
 

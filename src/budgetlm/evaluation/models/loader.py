@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from budgetlm.errors import UserError
-from budgetlm.evaluation.models.base import Candidate
-from budgetlm.evaluation.models.native import Native, untrained_recipe
+from budgetlm.evaluation.models.base import EvalModel
+from budgetlm.evaluation.models.native import NativeModel, untrained_recipe
 from budgetlm.evaluation.predictor import TASK
 from budgetlm.evaluation.tasks.suites import Task
 from budgetlm.recipe.files import Overrides, shipped_recipes
@@ -21,7 +21,7 @@ def open_model(
     finished_for: Sequence[Task] | None = None,
     needs_encoder: bool = True,
     trust_remote_code: bool = False,
-) -> Candidate:
+) -> EvalModel:
     """`finished_for` names the tasks that the model must answer without any fine-tuning."""
     name, path = str(model), Path(model).expanduser()
     recipe = not path.is_dir() and (path.suffix == ".toml" or name in shipped_recipes())
@@ -41,11 +41,11 @@ def open_model(
         raise UserError(f"--set and --tokenizer apply to a recipe, and {name} is not one.")
     if is_run(path):
         run = load_run(path)
-        return Native(run.recipe, run.tokenizer, None if untrained else run)
+        return NativeModel(run.recipe, run.tokenizer, None if untrained else run)
     _require_transformers_model(name, path)
-    from budgetlm.evaluation.models.hf import Foreign  # transformers is slow to import
+    from budgetlm.evaluation.models.hf import HFModel  # transformers is slow to import
 
-    candidate = Foreign(
+    candidate = HFModel(
         str(path) if path.is_dir() else name,
         untrained=untrained,
         head=finished_for[0].kind if finished_for else None,

@@ -10,14 +10,14 @@ from budgetlm.data.cache import corpus_for
 from budgetlm.data.readers.sources import EMBEDDED
 from budgetlm.data.tokenizer import id_count, named_tokenizer, special_ids
 from budgetlm.evaluation.finetune.batches import Batch
-from budgetlm.evaluation.models.base import Backbone, Candidate, Outputs, model_hash
+from budgetlm.evaluation.models.base import Backbone, EvalModel, Outputs, model_hash
 from budgetlm.evaluation.models.scorers import (
     CausalLikelihood,
     NothingReplaced,
     PseudoLikelihood,
     SentenceScorer,
 )
-from budgetlm.evaluation.results import Subject
+from budgetlm.evaluation.results import ModelInfo
 from budgetlm.io.files import read_stored, write_stored
 from budgetlm.model.architecture import padded_vocab
 from budgetlm.model.detection import DetectingModel
@@ -38,10 +38,12 @@ class NativeBackbone(Backbone):
         self.first_only = False
 
     def forward(self, batch: Batch) -> Outputs:
-        at = batch.ids.new_zeros(len(batch.ids), 1) if self.first_only else None
+        positions = batch.ids.new_zeros(len(batch.ids), 1) if self.first_only else None
         if self.first_only and self.recipe.model.causal:
-            at = batch.real.sum(1, keepdim=True) - 1  # only the last token has seen the text
-        return self.encoder.encode(batch.ids, batch.real, batch.segments, at)
+            positions = (
+                batch.attention_mask.sum(1, keepdim=True) - 1
+            )  # only the last token has seen the text
+        return self.encoder.encode(batch.ids, batch.attention_mask, batch.segments, positions)
 
     def keep_first_only(self) -> None:
         self.first_only = True
@@ -61,14 +63,14 @@ class NativeBackbone(Backbone):
         return cls(encoder, recipe)
 
 
-class Native(Candidate):
+class NativeModel(EvalModel):
     """With no run, the weights are untrained."""
 
     def __init__(self, recipe: Recipe, tokenizer: Tokenizer, run: Run | None = None) -> None:
         self.recipe, self.run, self.width = recipe, run, recipe.model.width
         self.tokenizer, self.pad_id = tokenizer, special_ids(tokenizer).pad
         weights = run.load_model().encoder.state_dict() if run else {}
-        self.subject = Subject(
+        self.subject = ModelInfo(
             kind="run" if run else "untrained",
             name=recipe.name,
             fingerprint=model_hash(tokenizer, recipe.model.model_dump_json(), weights),
@@ -95,9 +97,9 @@ class Native(Candidate):
         return model
 
 
-def untrained_recipe(name: str, overrides: Overrides, tokenizer: str | Path | None) -> Native:
+def untrained_recipe(name: str, overrides: Overrides, tokenizer: str | Path | None) -> NativeModel:
     """A recipe has no tokenizer, so unless one is named it gets the embedded corpus's."""
     recipe = sized_recipe(name, overrides)
     chosen = named_tokenizer(tokenizer) if tokenizer else corpus_for([EMBEDDED]).tokenizer
     model = recipe.model.model_copy(update={"vocab_size": padded_vocab(id_count(chosen))})
-    return Native(recipe.model_copy(update={"model": model}), chosen)
+    return NativeModel(recipe.model_copy(update={"model": model}), chosen)

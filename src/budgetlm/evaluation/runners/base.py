@@ -13,10 +13,10 @@ import torch
 
 from budgetlm import __version__
 from budgetlm.errors import UserError
-from budgetlm.evaluation.models.base import Candidate
-from budgetlm.evaluation.progress import Progress
+from budgetlm.evaluation.models.base import EvalModel
+from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.results import Settings
-from budgetlm.evaluation.scores import Outcome
+from budgetlm.evaluation.scores import SeedResult
 from budgetlm.evaluation.tasks.data import TaskData
 from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.io.files import content_hash, read_stored, write_stored
@@ -28,8 +28,8 @@ CHARS_PER_TOKEN = 4
 
 
 @dataclass
-class Job(ABC):
-    candidate: Candidate
+class TaskRunner(ABC):
+    candidate: EvalModel
     data: TaskData
     settings: Settings
     hardware: Hardware
@@ -37,7 +37,9 @@ class Job(ABC):
     """The folder of finished (task, seed) pairs."""
 
     @abstractmethod
-    def run_seed(self, seed: int, progress: Progress, earlier: Sequence[Outcome]) -> Outcome:
+    def run_seed(
+        self, seed: int, progress: EvalProgress, earlier: Sequence[SeedResult]
+    ) -> SeedResult:
         """Score one seed. `earlier` holds the outcomes of the seeds before it."""
 
     @abstractmethod
@@ -63,14 +65,14 @@ class Job(ABC):
     def key(self, seed: int) -> str:
         return content_hash(self.identity(seed))
 
-    def stored_outcome(self, seed: int) -> Outcome | None:
+    def stored_outcome(self, seed: int) -> SeedResult | None:
         try:
-            return read_stored(self._path(seed), Outcome)
+            return read_stored(self._path(seed), SeedResult)
         except UserError:
             return None  # missing or damaged, so it is run again
 
     @cached_property
-    def kept(self) -> dict[int, Outcome]:
+    def kept(self) -> dict[int, SeedResult]:
         """The seeds that an earlier evaluation finished."""
         found = {seed: self.stored_outcome(seed) for seed in range(self.distinct_seeds)}
         return {seed: outcome for seed, outcome in found.items() if outcome}
@@ -79,9 +81,9 @@ class Job(ABC):
         left = (seed for seed in range(self.distinct_seeds) if seed not in self.kept)
         return sum(map(self.seed_work, left))
 
-    def run(self, progress: Progress) -> list[Outcome]:
+    def run(self, progress: EvalProgress) -> list[SeedResult]:
         """One outcome for each seed of the protocol."""
-        outcomes: list[Outcome] = []
+        outcomes: list[SeedResult] = []
         for seed in range(self.distinct_seeds):
             if outcome := self.kept.get(seed):
                 note = "kept from before"

@@ -13,13 +13,13 @@ from torch import nn
 from budgetlm.evaluation import predictor
 from budgetlm.evaluation.finetune.batches import Item
 from budgetlm.evaluation.finetune.loop import OnBatch, fine_tune, read_outputs
-from budgetlm.evaluation.formats.base import Format
+from budgetlm.evaluation.formats.base import TaskAdapter
 from budgetlm.evaluation.formats.choosing import format_for
 from budgetlm.evaluation.models.base import TaskModel
-from budgetlm.evaluation.progress import Progress
+from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.results import RateTrial
-from budgetlm.evaluation.runners.base import Job
-from budgetlm.evaluation.scores import Outcome, score
+from budgetlm.evaluation.runners.base import TaskRunner
+from budgetlm.evaluation.scores import SeedResult, score
 from budgetlm.evaluation.tasks import glue_archive
 from budgetlm.evaluation.tasks.data import Rows
 from budgetlm.evaluation.tasks.examples import Example
@@ -31,7 +31,7 @@ _PASSES_PER_STEP = 3
 
 
 @dataclass
-class FineTuningJob(Job):
+class FineTuningRunner(TaskRunner):
     """Seed 0 also answers the test rows and is the one saved, so that no score picks the model.
 
     If the protocol tries several rates, seed 0 does that too, and later seeds take its choice.
@@ -47,12 +47,14 @@ class FineTuningJob(Job):
         tests = {s: [each.texts for each in rows.examples] for s, rows in self._tests(seed).items()}
         return [*super().identity(seed), tests]
 
-    def stored_outcome(self, seed: int) -> Outcome | None:
+    def stored_outcome(self, seed: int) -> SeedResult | None:
         if seed == 0 and self.save and not predictor.is_saved(self.save, self.key(0)):
             return None
         return super().stored_outcome(seed)
 
-    def run_seed(self, seed: int, progress: Progress, earlier: Sequence[Outcome]) -> Outcome:
+    def run_seed(
+        self, seed: int, progress: EvalProgress, earlier: Sequence[SeedResult]
+    ) -> SeedResult:
         task, started = self.data.task, time.monotonic()
         rates = [earlier[0].lr] if earlier and earlier[0].lr else self._rates
         asked = {**self._scored_items}
@@ -82,7 +84,7 @@ class FineTuningJob(Job):
                 pad_id=self.candidate.pad_id,
                 key=self.key(0),
             )
-        return Outcome(
+        return SeedResult(
             splits={
                 split: score(task, rows.examples, answers[split])
                 for split, rows in self.data.scored.items()
@@ -167,7 +169,7 @@ class FineTuningJob(Job):
         return self.data.training_split(self.settings).train if self.settings.epochs else []
 
     @cached_property
-    def _form(self) -> Format:
+    def _form(self) -> TaskAdapter:
         length = self.candidate.max_length(self.settings)
         task = self.data.task
         # A user's numbers may be of any size, whatever the protocol.

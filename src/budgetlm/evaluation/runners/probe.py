@@ -11,16 +11,18 @@ from budgetlm.evaluation.finetune.batches import Item, collate, shortest_first
 from budgetlm.evaluation.finetune.loop import TOKENS_SCORED_AT_ONCE, OnBatch
 from budgetlm.evaluation.formats.base import as_row
 from budgetlm.evaluation.models.base import Backbone
-from budgetlm.evaluation.progress import Progress
-from budgetlm.evaluation.runners.base import Job
-from budgetlm.evaluation.scores import Outcome, score
+from budgetlm.evaluation.progress import EvalProgress
+from budgetlm.evaluation.runners.base import TaskRunner
+from budgetlm.evaluation.scores import SeedResult, score
 from budgetlm.evaluation.tasks.examples import Example
 
 _NO_WORD = -1
 
 
-class ProbeJob(Job):
-    def run_seed(self, seed: int, progress: Progress, earlier: Sequence[Outcome]) -> Outcome:
+class ProbeRunner(TaskRunner):
+    def run_seed(
+        self, seed: int, progress: EvalProgress, earlier: Sequence[SeedResult]
+    ) -> SeedResult:
         # scikit-learn takes a second to import, and only this suite needs it.
         from sklearn.linear_model import RidgeClassifier
         from sklearn.pipeline import make_pipeline
@@ -42,7 +44,7 @@ class ProbeJob(Job):
                 tags = iter(probe.predict(states(rows.examples)).tolist())
                 answers = [tuple(next(tags) for _ in each.label) for each in rows.examples]
                 splits[name] = score(self.data.task, rows.examples, answers)
-        return Outcome(splits=splits, seconds=time.monotonic() - started, method="linear probe")
+        return SeedResult(splits=splits, seconds=time.monotonic() - started, method="linear probe")
 
     def seed_work(self, seed: int) -> float:
         scored = sum(self.chars(rows.examples) for rows in self.data.scored.values())
@@ -63,7 +65,7 @@ class ProbeJob(Job):
             with self.hardware.autocast():
                 states = backbone(batch.to(device))[0].cpu()
             word = batch.targets[..., 0]
-            used = batch.real & (word != _NO_WORD)
+            used = batch.attention_mask & (word != _NO_WORD)
             sums.index_add_(0, word[used], states[used].double())
             counts += word[used].bincount(minlength=words)
             on_batch(len(indexes))

@@ -8,13 +8,15 @@ import torch
 
 from budgetlm.evaluation.finetune.loop import TOKENS_SCORED_AT_ONCE, OnBatch
 from budgetlm.evaluation.models.scorers import SentenceScorer
-from budgetlm.evaluation.progress import Progress
-from budgetlm.evaluation.runners.base import CHARS_PER_TOKEN, Job
-from budgetlm.evaluation.scores import Outcome, score
+from budgetlm.evaluation.progress import EvalProgress
+from budgetlm.evaluation.runners.base import CHARS_PER_TOKEN, TaskRunner
+from budgetlm.evaluation.scores import SeedResult, score
 
 
-class ZeroShotJob(Job):
-    def run_seed(self, seed: int, progress: Progress, earlier: Sequence[Outcome]) -> Outcome:
+class ZeroShotRunner(TaskRunner):
+    def run_seed(
+        self, seed: int, progress: EvalProgress, earlier: Sequence[SeedResult]
+    ) -> SeedResult:
         started, texts = time.monotonic(), self._texts
         with self.seeded(seed):
             scorer = self.candidate.scorer().to(self.hardware.device).eval()
@@ -24,7 +26,7 @@ class ZeroShotJob(Job):
         for name, rows in self.data.scored.items():
             margins = [found[each.texts[0]] - found[each.texts[1]] for each in rows.examples]
             splits[name] = score(self.data.task, rows.examples, margins)
-        return Outcome(splits=splits, seconds=time.monotonic() - started, method=scorer.method)
+        return SeedResult(splits=splits, seconds=time.monotonic() - started, method=scorer.method)
 
     def seed_work(self, seed: int) -> float:
         """A masked model reads each sentence once for each of its tokens."""

@@ -35,7 +35,7 @@ _USUAL_TEXT_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class OwnTask:
+class CustomTask:
     file: Path
     validation: Path | None = None
     text_columns: Sequence[str] = ()
@@ -52,7 +52,7 @@ class _Table:
     skipped: Skipped
 
 
-def load_own(own: OwnTask, needs_train: bool = True) -> TaskData:
+def load_own(own: CustomTask, needs_train: bool = True) -> TaskData:
     """With no training to do, the whole file is scored."""
     if own.label_type not in LABEL_TYPES:
         raise UserError(f"No label type {own.label_type}. {suggest(own.label_type, LABEL_TYPES)}")
@@ -85,7 +85,7 @@ def load_own(own: OwnTask, needs_train: bool = True) -> TaskData:
     return TaskData(task, train, {split: scored})
 
 
-def _text_columns(own: OwnTask) -> tuple[str, ...]:
+def _text_columns(own: CustomTask) -> tuple[str, ...]:
     if len(own.text_columns) > 2:
         raise UserError("A task has one or two text columns. Give --text-column at most twice.")
     if matches(own.label_column, own.text_columns):
@@ -107,7 +107,7 @@ def _text_columns(own: OwnTask) -> tuple[str, ...]:
     )
 
 
-def _read(own: OwnTask, path: Path, texts: Sequence[str]) -> _Table:
+def _read(own: CustomTask, path: Path, texts: Sequence[str]) -> _Table:
     table = _Table(path, [], Skipped())
     wanted = [*texts, own.label_column]
     try:

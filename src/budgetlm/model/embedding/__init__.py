@@ -1,4 +1,4 @@
-"""The embedding slot: `forward(ids, real, segments, offsets)` gives (batch, length, width).
+"""The embedding slot: `forward(ids, attention_mask, segments, offsets)` gives (batch, length, width).
 
 `offsets` is what the position slot adds, or None. `table` is what a head may tie to.
 """

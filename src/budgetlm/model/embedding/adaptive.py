@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from budgetlm.model.embedding.base import Band, Embedding, EmbeddingKind, Table, projection
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 Cut = Annotated[float, Field(gt=0, lt=1)]
 Shrink = Annotated[float, Field(ge=1, le=1024)]
@@ -33,7 +33,7 @@ class AdaptiveInput(EmbeddingKind):
     def bands(self) -> int:
         return len(self.cuts) + 1
 
-    def build(self, site: Site) -> Embedding:
+    def build(self, site: BuildContext) -> Embedding:
         if len(self.shrink) != len(self.cuts):
             raise ValueError("model.embedding.shrink needs one number for each of the cuts")
         edges = [0, *(round(cut * site.vocab_size) for cut in self.cuts), site.vocab_size]
@@ -47,7 +47,7 @@ class AdaptiveInput(EmbeddingKind):
 
 
 class BandedTokens(nn.Module):
-    def __init__(self, site: Site, counts: list[int], widths: list[int]) -> None:
+    def __init__(self, site: BuildContext, counts: list[int], widths: list[int]) -> None:
         super().__init__()
         self.tables = nn.ModuleList(map(site.table, counts, widths))
         self.widen = nn.ModuleList(

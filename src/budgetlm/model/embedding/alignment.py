@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from budgetlm.model.site import Site, drawn
+from budgetlm.model.site import BuildContext, drawn
 
 KEY_WIDTH = 128
 MATCH_POWERS = 1, 4, 16
@@ -28,7 +28,7 @@ class PairAlignment(nn.Module):
     rarity: Tensor
     """(vocabulary,): each token's surprisal over the average. Like IDF, it weighs a match."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__()
         self.causal = site.causal
         self.second_text = drawn(site.width, std=0.3 / GAIN)
@@ -53,10 +53,12 @@ class PairAlignment(nn.Module):
         self.keys = F.pad(self.keys, (0, 0, 0, added))
         self.rarity = F.pad(self.rarity, (0, added), value=1.0)
 
-    def forward(self, x: Tensor, ids: Tensor, real: Tensor | None, segments: Tensor) -> Tensor:
+    def forward(
+        self, x: Tensor, ids: Tensor, attention_mask: Tensor | None, segments: Tensor
+    ) -> Tensor:
         other = segments.unsqueeze(2) != segments.unsqueeze(1)
-        if real is not None:
-            other = other & real.unsqueeze(1)
+        if attention_mask is not None:
+            other = other & attention_mask.unsqueeze(1)
         if self.causal:
             places = torch.arange(ids.shape[1], device=ids.device)
             other = other & (places <= places.unsqueeze(1))

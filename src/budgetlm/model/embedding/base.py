@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from budgetlm.model.component import Member
+from budgetlm.model.component import ComponentSpec
 from budgetlm.model.embedding.alignment import PairAlignment
 from budgetlm.model.flops import size
-from budgetlm.model.site import Site, without_padding
+from budgetlm.model.site import BuildContext, without_padding
 from budgetlm.spec import unstored
 
 
@@ -24,7 +24,7 @@ Table = list[Band]
 """What a head may tie to. Together the bands cover the vocabulary, in order."""
 
 
-class EmbeddingKind(Member):
+class EmbeddingKind(ComponentSpec):
     kind: str  # first, since a model's fingerprint hashes its JSON as it is ordered
     norm: bool = True
     segments: bool = False
@@ -45,14 +45,14 @@ class EmbeddingKind(Member):
     def bands(self) -> int:
         return 1
 
-    def build(self, site: Site) -> "Embedding":
+    def build(self, site: BuildContext) -> "Embedding":
         raise NotImplementedError
 
 
 class Embedding(nn.Module):
     """`tokens` turns ids into vectors. This adds what every kind of embedding has."""
 
-    def __init__(self, site: Site, spec: EmbeddingKind, tokens: nn.Module) -> None:
+    def __init__(self, site: BuildContext, spec: EmbeddingKind, tokens: nn.Module) -> None:
         super().__init__()
         self.tokens = tokens
         self.segments = site.table(2) if spec.segments else None
@@ -77,7 +77,11 @@ class Embedding(nn.Module):
         """Called before the final weights are saved. It must not change any output."""
 
     def forward(
-        self, ids: Tensor, real: Tensor | None, segments: Tensor | None, offsets: Tensor | None
+        self,
+        ids: Tensor,
+        attention_mask: Tensor | None,
+        segments: Tensor | None,
+        offsets: Tensor | None,
     ) -> Tensor:
         x = self.vectors(ids)
         if self.segments is not None:
@@ -86,26 +90,26 @@ class Embedding(nn.Module):
             x = x + offsets
         x = self.norm(x)
         if self.alignment is not None and segments is not None:
-            x = self.alignment(x, ids, real, segments)
-        return self.dropout(x if self.neighbours is None else self.neighbours(x, real))
+            x = self.alignment(x, ids, attention_mask, segments)
+        return self.dropout(x if self.neighbours is None else self.neighbours(x, attention_mask))
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         return sum(size(part) for part in self.modules() if isinstance(part, nn.Linear))
 
 
 class NeighbourMap(nn.Module):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__()
         self.margins, self.shifts = ((2, 0), (0, 1)) if site.causal else ((1, 1), (0, 2))
         self.map = site.linear(2 * site.width, site.width)
 
-    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
-        padded = F.pad(without_padding(x, real), (0, 0, *self.margins))
+    def forward(self, x: Tensor, attention_mask: Tensor | None) -> Tensor:
+        padded = F.pad(without_padding(x, attention_mask), (0, 0, *self.margins))
         beside = torch.cat([padded[:, shift : shift + x.shape[1]] for shift in self.shifts], dim=-1)
         return x.add(self.map(beside), alpha=0.5)  # it learns more slowly at full strength
 
 
-def projection(site: Site, inner: int) -> nn.Linear:
+def projection(site: BuildContext, inner: int) -> nn.Linear:
     """Up to the model's width. It keeps a vector's scale, so a band starts as a full table does."""
     layer = nn.Linear(inner, site.width, bias=False)
     nn.init.normal_(layer.weight, std=inner**-0.5)

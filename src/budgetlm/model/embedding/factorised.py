@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor
 
 from budgetlm.model.embedding.base import Band, Embedding, EmbeddingKind, Table, projection
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Factorised(EmbeddingKind):
@@ -17,12 +17,12 @@ class Factorised(EmbeddingKind):
     shrink: Annotated[float, Field(gt=1, le=1024)] = 6.0
     """The model's width over a vector's: 6 gives the paper's 128 at 768."""
 
-    def build(self, site: Site) -> Embedding:
+    def build(self, site: BuildContext) -> Embedding:
         return FactorisedEmbedding(site, self)
 
 
 class FactorisedEmbedding(Embedding):
-    def __init__(self, site: Site, spec: Factorised) -> None:
+    def __init__(self, site: BuildContext, spec: Factorised) -> None:
         inner = max(1, round(site.width / spec.shrink))
         super().__init__(site, spec, site.table(site.vocab_size, inner))
         self.widen = projection(site, inner)

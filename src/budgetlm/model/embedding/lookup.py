@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from budgetlm.model.embedding.base import Band, Embedding, EmbeddingKind, Table
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 from budgetlm.spec import unstored
 
 FINE_TUNING_STD = 0.005
@@ -18,7 +18,7 @@ class Lookup(EmbeddingKind):
     rescale: Annotated[bool, unstored(False)] = False
     """Save the table as a factor times small weights, which fine-tuning's rates can move."""
 
-    def build(self, site: Site) -> Embedding:
+    def build(self, site: BuildContext) -> Embedding:
         embedding = RescaledEmbedding if self.rescale else Embedding
         return embedding(site, self, site.table(site.vocab_size))
 
@@ -28,7 +28,7 @@ class RescaledEmbedding(Embedding):
 
     factor: Tensor
 
-    def __init__(self, site: Site, spec: EmbeddingKind, tokens: torch.nn.Module) -> None:
+    def __init__(self, site: BuildContext, spec: EmbeddingKind, tokens: torch.nn.Module) -> None:
         super().__init__(site, spec, tokens)
         self.register_buffer("factor", torch.ones(1))
 

@@ -1,6 +1,6 @@
-"""The feed-forward slot: `forward(x, real)` gives its output, alone or with an auxiliary loss.
+"""The feed-forward slot: `forward(x, attention_mask)` gives its output, alone or with an auxiliary loss.
 
-`real` is False at padding, or None.
+`attention_mask` is False at padding, or None.
 """
 
 from typing import Annotated

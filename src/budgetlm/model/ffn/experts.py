@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import nn
 
 from budgetlm.model.ffn.routing import RoutedFFN, RoutedKind
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Experts(RoutedKind):
@@ -18,7 +18,7 @@ class Experts(RoutedKind):
     kind: Literal["experts"] = "experts"
     top: Annotated[int, Field(ge=2, le=64)] = 2
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         if self.top > self.experts:
             raise ValueError(
                 f"{self.experts} experts are too few for a top of {self.top}; add some"

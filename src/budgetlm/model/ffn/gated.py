@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from budgetlm.model.activations import ACTIVATIONS, Activation
 from budgetlm.model.ffn.base import FFNKind
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Gated(FFNKind):
@@ -18,17 +18,17 @@ class Gated(FFNKind):
     kind: Literal["gated"] = "gated"
     activation: Activation = "gelu"
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         return GatedFFN(site, self.activation)
 
 
 class GatedFFN(nn.Module):
-    def __init__(self, site: Site, activation: Activation) -> None:
+    def __init__(self, site: BuildContext, activation: Activation) -> None:
         super().__init__()
         self.up = site.linear(site.width, 2 * site.ffn_width)
         self.activation = ACTIVATIONS[activation]
         self.down = site.linear(site.ffn_width, site.width, ends_branch=True)
 
-    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         gate, value = self.up(x).chunk(2, dim=-1)
         return self.down(self.activation(gate) * value)

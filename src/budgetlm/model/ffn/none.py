@@ -1,7 +1,7 @@
 from typing import Literal
 
 from budgetlm.model.ffn.base import FFNKind
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class NoFFN(FFNKind):
@@ -9,5 +9,5 @@ class NoFFN(FFNKind):
 
     kind: Literal["none"] = "none"
 
-    def build(self, site: Site) -> None:
+    def build(self, site: BuildContext) -> None:
         return None

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from budgetlm.model.ffn.base import FFNKind
 from budgetlm.model.flops import size
-from budgetlm.model.site import Site, drawn
+from budgetlm.model.site import BuildContext, drawn
 
 
 class ProductKeys(FFNKind):
@@ -25,13 +25,13 @@ class ProductKeys(FFNKind):
     top: Annotated[int, Field(ge=2, le=256)] = 32
     """The values that each head reads; no more than `keys` are."""
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         keys = self.keys or max(2, site.width * 2 // 3)
         return Memory(site, keys, self.heads, min(self.top, keys))
 
 
 class Memory(nn.Module):
-    def __init__(self, site: Site, keys: int, heads: int, top: int) -> None:
+    def __init__(self, site: BuildContext, keys: int, heads: int, top: int) -> None:
         super().__init__()
         half = max(4, site.width // 4)
         self.top = top
@@ -40,7 +40,7 @@ class Memory(nn.Module):
         self.values = drawn(keys**2, site.width, std=0.0 if site.zero_outputs else site.width**-0.5)
         self.idle_params = max(0, keys**2 - heads * top) * site.width
 
-    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         heads, _, keys, half = self.keys.shape
         query = F.layer_norm(self.query(x).unflatten(-1, (heads, 2, half)), (half,))
         # The best pairs of keys are among the pairs of each half's best.
@@ -55,5 +55,5 @@ class Memory(nn.Module):
         )
         return read.view(x.shape)
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         return size(self) - self.idle_params

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from budgetlm.model.activations import ACTIVATIONS, Activation
 from budgetlm.model.ffn.base import FFNKind
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 from budgetlm.spec import NonNegative, Positive, Probability
 
 Capacity = Annotated[float, Field(gt=0, le=1024)]
@@ -39,7 +39,7 @@ class RoutedKind(FFNKind):
 
 
 class RoutedFFN(nn.Module):
-    def __init__(self, site: Site, spec: RoutedKind, top: int, units: int) -> None:
+    def __init__(self, site: BuildContext, spec: RoutedKind, top: int, units: int) -> None:
         super().__init__()
         self.experts, self.top, self.length, self.causal = (
             spec.experts,
@@ -58,22 +58,28 @@ class RoutedFFN(nn.Module):
         site.start(self.down, units, gain=spec.init_scale**0.5, ends_branch=True)
         self.idle_params = (spec.experts - top) * 2 * site.width * units
 
-    def forward(self, x: Tensor, real: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, attention_mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         rows, length, width = x.shape
-        real = torch.ones_like(x[..., 0], dtype=torch.bool) if real is None else real
+        attention_mask = (
+            torch.ones_like(x[..., 0], dtype=torch.bool)
+            if attention_mask is None
+            else attention_mask
+        )
         chances = self._chances(x)
         gates, chosen = chances.topk(self.top)
         if self.top > 1:
             gates = gates / gates.sum(-1, keepdim=True)
         votes = (chosen.unsqueeze(-1) == torch.arange(self.experts, device=x.device)).float()
-        votes = votes * real[..., None, None]
+        votes = votes * attention_mask[..., None, None]
 
         share = self.capacities[self.training] * self.top / self.experts
         room = torch.sym_min(length, math.ceil(share * torch.sym_max(length, self.length)))
         # By its real tokens, so that padding gives a row no more room than it has alone.
-        own_room = (real.sum(1).clamp(min=self.length).double() * share).ceil().clamp(max=room)
+        own_room = (
+            (attention_mask.sum(1).clamp(min=self.length).double() * share).ceil().clamp(max=room)
+        )
         places = self._places(votes)
-        kept = real.unsqueeze(-1) & (places < own_room[:, None, None])
+        kept = attention_mask.unsqueeze(-1) & (places < own_room[:, None, None])
         spare = self.experts * room  # one more seat, for all that are turned away
         seats = torch.where(kept, chosen * room + places, spare).flatten(1)
         seats = seats.unsqueeze(-1).expand(-1, -1, width)
@@ -85,7 +91,7 @@ class RoutedFFN(nn.Module):
         done = F.pad(done.unflatten(1, (rows, room)).transpose(0, 1).flatten(1, 2), (0, 0, 0, 1))
         answers = done.gather(1, seats).unflatten(1, (length, self.top))
         output = (answers * gates.unsqueeze(-1).to(answers.dtype)).sum(2)
-        return output, self._imbalance(votes[:, :, 0], chances, real)
+        return output, self._imbalance(votes[:, :, 0], chances, attention_mask)
 
     def _chances(self, x: Tensor) -> Tensor:
         """In fp32, since routing in lower precision is unstable (arXiv:2101.03961)."""
@@ -106,13 +112,16 @@ class RoutedFFN(nn.Module):
         places = (queue.flatten(1, 2).cumsum(1).view(queue.shape) * queue).sum(-1).long() - 1
         return places if self.causal else places.transpose(1, 2)
 
-    def _imbalance(self, first_votes: Tensor, chances: Tensor, real: Tensor) -> Tensor:
+    def _imbalance(self, first_votes: Tensor, chances: Tensor, attention_mask: Tensor) -> Tensor:
         """(batch,)"""
-        count = real.sum(1, keepdim=True).clamp(min=1)
-        loads, wishes = first_votes.sum(1) / count, (chances * real.unsqueeze(-1)).sum(1) / count
+        count = attention_mask.sum(1, keepdim=True).clamp(min=1)
+        loads, wishes = (
+            first_votes.sum(1) / count,
+            (chances * attention_mask.unsqueeze(-1)).sum(1) / count,
+        )
         return self.balance * self.experts * (loads * wishes).sum(1)
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         """Empty seats cost as much as full ones."""
         room = min(
             self.length, math.ceil(self.capacities[1] * self.top / self.experts * self.length)

@@ -3,7 +3,7 @@ from typing import Literal
 from torch import nn
 
 from budgetlm.model.ffn.routing import Capacity, RoutedFFN, RoutedKind
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 from budgetlm.spec import Probability
 
 
@@ -17,5 +17,5 @@ class Switch(RoutedKind):
     capacity: Capacity = 1.2
     jitter: Probability = 0.01
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         return RoutedFFN(site, self, 1, site.ffn_width)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from budgetlm.model.embedding.base import Table
 from budgetlm.model.head.base import Head, HeadKind, band_logits, narrowed
 from budgetlm.model.head.losses import IGNORED, linear_loss
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class AdaptiveSoftmax(HeadKind):
@@ -23,7 +23,7 @@ class AdaptiveSoftmax(HeadKind):
 
     kind: Literal["adaptive"] = "adaptive"
 
-    def build(self, site: Site) -> Head:
+    def build(self, site: BuildContext) -> Head:
         if site.bands == 1:
             raise ValueError(
                 'an adaptive softmax needs model.embedding.kind = "adaptive"; with '
@@ -33,7 +33,7 @@ class AdaptiveSoftmax(HeadKind):
 
 
 class AdaptiveHead(Head):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__(site)
         self.bands = nn.Parameter(site.table(site.bands - 1).weight)
 

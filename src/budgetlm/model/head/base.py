@@ -4,24 +4,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from budgetlm.model.component import Member
+from budgetlm.model.component import ComponentSpec
 from budgetlm.model.embedding.base import Band, Table
 from budgetlm.model.head.losses import Sample, linear_loss, sampled_logits, summed_loss
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
-class HeadKind(Member):
+class HeadKind(ComponentSpec):
     samples: ClassVar[bool] = True
     """Whether it can train on a sampled softmax."""
 
-    def build(self, site: Site) -> "Head":
+    def build(self, site: BuildContext) -> "Head":
         raise NotImplementedError
 
 
 class Head(nn.Module):
     """One whose logits are a single product, which `factors` gives."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__()
         self.scale = site.width**-0.5 if site.init.unit_tables else None
 

@@ -9,7 +9,7 @@ from budgetlm.model.embedding.base import Table
 from budgetlm.model.flops import size
 from budgetlm.model.head.base import Head, HeadKind, table_logits
 from budgetlm.model.head.losses import IGNORED
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Mixture(HeadKind):
@@ -23,12 +23,12 @@ class Mixture(HeadKind):
     kind: Literal["mixture"] = "mixture"
     components: Annotated[int, Field(ge=2, le=256)] = 15
 
-    def build(self, site: Site) -> Head:
+    def build(self, site: BuildContext) -> Head:
         return MixtureHead(site, self.components)
 
 
 class MixtureHead(Head):
-    def __init__(self, site: Site, components: int) -> None:
+    def __init__(self, site: BuildContext, components: int) -> None:
         super().__init__(site)
         self.components = components
         self.prior = site.linear(site.width, components)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from budgetlm.model.embedding.base import Table
 from budgetlm.model.head.base import Head, HeadKind, WholeHead, narrowed, table_logits
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Tied(HeadKind):
@@ -17,12 +17,12 @@ class Tied(HeadKind):
     bias: Literal["none", "zero", "unigram"] = "none"
     """Whether there is an output bias, and where it starts."""
 
-    def build(self, site: Site) -> Head:
+    def build(self, site: BuildContext) -> Head:
         return (TiedHead if site.bands == 1 else BandedHead)(site, self)
 
 
 class TiedHead(Head):
-    def __init__(self, site: Site, spec: Tied) -> None:
+    def __init__(self, site: BuildContext, spec: Tied) -> None:
         super().__init__(site)
         self.transform = nn.Sequential()
         if spec.transform:

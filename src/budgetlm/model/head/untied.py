@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from budgetlm.model.embedding.base import Table
 from budgetlm.model.head.base import Head, HeadKind
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Untied(HeadKind):
@@ -12,12 +12,12 @@ class Untied(HeadKind):
 
     kind: Literal["untied"] = "untied"
 
-    def build(self, site: Site) -> Head:
+    def build(self, site: BuildContext) -> Head:
         return UntiedHead(site)
 
 
 class UntiedHead(Head):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__(site)
         self.weight = nn.Parameter(site.table(site.vocab_size).weight)
 

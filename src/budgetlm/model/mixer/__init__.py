@@ -1,6 +1,6 @@
-"""The mixer slot: `forward(x, context, at)` moves information between positions.
+"""The mixer slot: `forward(x, context, positions)` moves information between positions.
 
-It returns its output at the positions `at` (all of them for None), alone or with an auxiliary loss.
+It returns its output at the positions `positions` (all of them for None), alone or with an auxiliary loss.
 """
 
 from typing import Annotated

@@ -4,11 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from budgetlm.model.flops import multiplies_of_parts
-from budgetlm.model.mixer.attention_core import Weighing
+from budgetlm.model.flops import macs_of_parts
+from budgetlm.model.mixer.attention_core import AttentionCore
 from budgetlm.model.mixer.base import AttendingKind
 from budgetlm.model.position.rotary import rotated
-from budgetlm.model.site import Context, Site, pick
+from budgetlm.model.site import BuildContext, ForwardContext, pick
 
 
 class Attention(AttendingKind):
@@ -20,7 +20,7 @@ class Attention(AttendingKind):
     qk_centre: bool = False
     """With a LayerNorm, as that paper has, and not an RMSNorm. Torch's is quicker on a CPU."""
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         return SelfAttention(site, self.qk_norm, self.qk_centre)
 
 
@@ -40,7 +40,11 @@ class HeadNorm(nn.Module):
 
 class SelfAttention(nn.Module):
     def __init__(
-        self, site: Site, qk_norm: bool = False, qk_centre: bool = False, ends_branch: bool = True
+        self,
+        site: BuildContext,
+        qk_norm: bool = False,
+        qk_centre: bool = False,
+        ends_branch: bool = True,
     ) -> None:
         super().__init__()
         inner = site.heads * site.head_dim
@@ -50,18 +54,18 @@ class SelfAttention(nn.Module):
         self.output = site.linear(inner, site.width, ends_branch=ends_branch)
         self.query_norm = HeadNorm(site.head_dim, qk_centre) if qk_norm else nn.Identity()
         self.key_norm = HeadNorm(site.head_dim, qk_centre) if qk_norm else nn.Identity()
-        self.weighing = Weighing(site)
+        self.weighing = AttentionCore(site)
 
-    def forward(self, x: Tensor, context: Context, at: Tensor | None) -> Tensor:
-        return self.output(self.heads(x, context, at).flatten(2))
+    def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
+        return self.output(self.heads(x, context, positions).flatten(2))
 
-    def heads(self, x: Tensor, context: Context, at: Tensor | None) -> Tensor:
+    def heads(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
         """(batch, queries, heads, head_dim)"""
-        query = self.query_norm(self.query(pick(x, at)).unflatten(-1, self.head_shape))
+        query = self.query_norm(self.query(pick(x, positions)).unflatten(-1, self.head_shape))
         key, value = self.key_value(x).unflatten(-1, (2, *self.head_shape)).unbind(2)
-        query, key = rotated(query, self.key_norm(key), context.rotation, at)
+        query, key = rotated(query, self.key_norm(key), context.rotation, positions)
         heads = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-        return self.weighing(*heads, context, at).transpose(1, 2)
+        return self.weighing(*heads, context, positions).transpose(1, 2)
 
-    def multiplies(self, length: float) -> float:
-        return multiplies_of_parts(self, length) + 2 * length * self.query.out_features
+    def macs_per_token(self, length: float) -> float:
+        return macs_of_parts(self, length) + 2 * length * self.query.out_features

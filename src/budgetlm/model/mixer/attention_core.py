@@ -5,15 +5,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budgetlm.model.position.base import distances_in
-from budgetlm.model.site import Context, Site
+from budgetlm.model.site import BuildContext, ForwardContext
 
 LONGEST_UNFUSED = 512
 
 
-class Weighing(nn.Module):
+class AttentionCore(nn.Module):
     """Queries, keys and values are (batch, heads, length, head_dim)."""
 
-    def __init__(self, site: Site, has_queries: bool = True) -> None:
+    def __init__(self, site: BuildContext, has_queries: bool = True) -> None:
         super().__init__()
         self.dropout, self.causal = site.dropout, site.causal
         relation = site.relation(site)
@@ -22,17 +22,24 @@ class Weighing(nn.Module):
         )
 
     def forward(
-        self, query: Tensor, key: Tensor, value: Tensor, context: Context, at: Tensor | None
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        context: ForwardContext,
+        positions: Tensor | None,
     ) -> Tensor:
-        length, bias = key.shape[2], self._bias(context, at)
-        triangular = self.causal and context.real is None and at is None and bias is None
+        length, bias = key.shape[2], self._bias(context, positions)
+        triangular = (
+            self.causal and context.attention_mask is None and positions is None and bias is None
+        )
         # On a CPU, torch's fused kernel takes no gradient of a bias, and in bf16 its backward pass
         # takes about three times as long.
-        slow = query.dtype == torch.bfloat16 and context.real is None and not self.causal
+        slow = query.dtype == torch.bfloat16 and context.attention_mask is None and not self.causal
         slow = query.is_cpu and query.requires_grad and (slow or bias is not None)
         if self.relation is not None or (slow and length <= LONGEST_UNFUSED):
-            return self.by_logits(scaled_products(query, key), query, value, context, at)
-        mask = None if triangular else self._visible(length, key.device, context, at)
+            return self.by_logits(scaled_products(query, key), query, value, context, positions)
+        mask = None if triangular else self._visible(length, key.device, context, positions)
         if bias is not None:
             mask = _hidden(bias.to(query.dtype), mask)
         dropout = self.dropout if self.training else 0.0
@@ -45,31 +52,35 @@ class Weighing(nn.Module):
         logits: Tensor,
         query: Tensor | None,
         value: Tensor,
-        context: Context,
-        at: Tensor | None,
+        context: ForwardContext,
+        positions: Tensor | None,
     ) -> Tensor:
         """`logits` is (batch or 1, heads, queries, keys)."""
         length, relation = value.shape[2], self.relation
-        if (bias := self._bias(context, at)) is not None:
+        if (bias := self._bias(context, positions)) is not None:
             logits = logits + bias
         if relation is not None:
-            distances = context.stride * distances_in(length, value.device, at)
+            distances = context.stride * distances_in(length, value.device, positions)
             logits = logits + relation.logits(query, distances)
-        weights = _hidden(logits, self._visible(length, value.device, context, at)).softmax(-1)
+        weights = _hidden(logits, self._visible(length, value.device, context, positions)).softmax(
+            -1
+        )
         weights = F.dropout(weights, self.dropout, self.training)
         return weights @ value if relation is None else relation.mixed(weights, value, distances)
 
     @staticmethod
-    def _bias(context: Context, at: Tensor | None) -> Tensor | None:
-        return None if context.bias is None else for_queries(context.bias, at)
+    def _bias(context: ForwardContext, positions: Tensor | None) -> Tensor | None:
+        return None if context.bias is None else for_queries(context.bias, positions)
 
     def _visible(
-        self, length: int, device: torch.device, context: Context, at: Tensor | None
+        self, length: int, device: torch.device, context: ForwardContext, positions: Tensor | None
     ) -> Tensor | None:
-        visible = None if context.real is None else context.real[:, None, None, :]
+        visible = (
+            None if context.attention_mask is None else context.attention_mask[:, None, None, :]
+        )
         if not self.causal:
             return visible
-        earlier = distances_in(length, device, at)[:, None] <= 0
+        earlier = distances_in(length, device, positions)[:, None] <= 0
         return earlier if visible is None else visible & earlier
 
 
@@ -77,9 +88,9 @@ def scaled_products(query: Tensor, key: Tensor) -> Tensor:
     return query * query.shape[-1] ** -0.5 @ key.mT
 
 
-def for_queries(logits: Tensor, at: Tensor | None) -> Tensor:
+def for_queries(logits: Tensor, positions: Tensor | None) -> Tensor:
     """From (heads, length, length) to (batch or 1, heads, queries, length)."""
-    return logits[None] if at is None else logits[:, at].transpose(0, 1)
+    return logits[None] if positions is None else logits[:, positions].transpose(0, 1)
 
 
 def _hidden(logits: Tensor, visible: Tensor | None) -> Tensor:

@@ -1,21 +1,21 @@
 from torch import nn
 
-from budgetlm.model.component import Member
-from budgetlm.model.position.base import Opening
-from budgetlm.model.site import Site
+from budgetlm.model.component import ComponentSpec
+from budgetlm.model.position.base import PositionHook
+from budgetlm.model.site import BuildContext
 
 
-class MixerKind(Member):
+class MixerKind(ComponentSpec):
     @property
-    def openings(self) -> tuple[Opening, ...]:
+    def position_hooks(self) -> tuple[PositionHook, ...]:
         """Which positions that act inside attention it obeys."""
         return ()
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         raise NotImplementedError
 
 
 class AttendingKind(MixerKind):
     @property
-    def openings(self) -> tuple[Opening, ...]:
+    def position_hooks(self) -> tuple[PositionHook, ...]:
         return "logits", "queries"

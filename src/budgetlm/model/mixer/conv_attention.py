@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from budgetlm.model.mixer.attention import SelfAttention
 from budgetlm.model.mixer.base import AttendingKind
 from budgetlm.model.mixer.depthwise import depthwise
-from budgetlm.model.site import Context, Site, drawn, pick, without_padding
+from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick, without_padding
 
 
 class ConvAttention(AttendingKind):
@@ -24,20 +24,20 @@ class ConvAttention(AttendingKind):
     qk_norm: bool = False
     qk_centre: bool = False
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         return NeighbourAttention(site, self)
 
 
 class NeighbourAttention(nn.Module):
-    def __init__(self, site: Site, spec: ConvAttention) -> None:
+    def __init__(self, site: BuildContext, spec: ConvAttention) -> None:
         super().__init__()
         self.causal, taps = site.causal, 2 * spec.reach + 1
         # Smaller in a deeper model, so that all layers together add the same variance.
         self.taps = drawn(taps, site.width, std=(taps * site.depth) ** -0.5)
         self.attention = SelfAttention(site, spec.qk_norm, spec.qk_centre)
 
-    def forward(self, x: Tensor, context: Context, at: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
         if torch.is_autocast_enabled("cpu") and x.is_cpu:
             x = x.to(torch.get_autocast_dtype("cpu"))  # once, and not for each of its three uses
-        local = depthwise(without_padding(x, context.real), self.taps, self.causal)
-        return pick(local, at) + self.attention(x + local, context, at)
+        local = depthwise(without_padding(x, context.attention_mask), self.taps, self.causal)
+        return pick(local, positions) + self.attention(x + local, context, positions)

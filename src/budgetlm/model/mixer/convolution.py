@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from budgetlm.model.mixer.base import MixerKind
 from budgetlm.model.mixer.depthwise import depthwise, shifted
-from budgetlm.model.site import Context, Site, drawn, pick, without_padding
+from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick, without_padding
 from budgetlm.spec import Count
 
 
@@ -25,7 +25,7 @@ class Convolution(MixerKind):
     kernels: Count | None = None
     """How many distinct ones the channels share. Left open, it is `model.heads`."""
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         kernels, taps = self.kernels or site.heads, 2 * self.reach + 1
         if site.width % kernels:
             raise ValueError(
@@ -37,19 +37,19 @@ class Convolution(MixerKind):
 
 
 class GatedConvolution(nn.Module):
-    def __init__(self, site: Site, convolve: nn.Module) -> None:
+    def __init__(self, site: BuildContext, convolve: nn.Module) -> None:
         super().__init__()
         self.gated = site.linear(site.width, 2 * site.width)
         self.convolve = convolve
         self.output = site.linear(site.width, site.width, ends_branch=True)
 
-    def forward(self, x: Tensor, context: Context, at: Tensor | None) -> Tensor:
-        x = without_padding(F.glu(self.gated(x)), context.real)
-        return self.output(pick(self.convolve(x), at))
+    def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
+        x = without_padding(F.glu(self.gated(x)), context.attention_mask)
+        return self.output(pick(self.convolve(x), positions))
 
 
 class FixedTaps(nn.Module):
-    def __init__(self, site: Site, taps: int, kernels: int) -> None:
+    def __init__(self, site: BuildContext, taps: int, kernels: int) -> None:
         super().__init__()
         self.causal, self.width = site.causal, site.width
         self.logits = drawn(taps, kernels, std=(2 / (taps + kernels)) ** 0.5)
@@ -59,12 +59,12 @@ class FixedTaps(nn.Module):
         taps = self.dropout(self.logits.softmax(0))
         return depthwise(x, taps.repeat_interleave(self.width // taps.shape[1], 1), self.causal)
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         return len(self.logits) * self.width
 
 
 class DynamicTaps(nn.Module):
-    def __init__(self, site: Site, taps: int, kernels: int) -> None:
+    def __init__(self, site: BuildContext, taps: int, kernels: int) -> None:
         super().__init__()
         self.causal, self.shape = site.causal, (taps, kernels, 1)
         self.logits = site.linear(site.width, taps * kernels)

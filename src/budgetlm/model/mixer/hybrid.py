@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from budgetlm.model.mixer.attention import SelfAttention
 from budgetlm.model.mixer.base import AttendingKind
 from budgetlm.model.mixer.mamba import StateSpace, StateSpaceKind
-from budgetlm.model.site import Context, Site
+from budgetlm.model.site import BuildContext, ForwardContext
 
 
 class Hybrid(StateSpaceKind, AttendingKind):
@@ -19,15 +19,15 @@ class Hybrid(StateSpaceKind, AttendingKind):
     kind: Literal["hybrid"] = "hybrid"
     expand: Annotated[float, Field(gt=0, le=16)] = 1.5
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         return SideBySide(site, self)
 
 
 class SideBySide(nn.Module):
-    def __init__(self, site: Site, spec: Hybrid) -> None:
+    def __init__(self, site: BuildContext, spec: Hybrid) -> None:
         super().__init__()
         self.attention = SelfAttention(site)
         self.state_space = StateSpace(site, spec)
 
-    def forward(self, x: Tensor, context: Context, at: Tensor | None) -> Tensor:
-        return self.attention(x, context, at) + self.state_space(x, context, at)
+    def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
+        return self.attention(x, context, positions) + self.state_space(x, context, positions)

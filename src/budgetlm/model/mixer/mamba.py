@@ -10,7 +10,7 @@ from budgetlm.model.flops import size
 from budgetlm.model.mixer.base import MixerKind
 from budgetlm.model.mixer.depthwise import depthwise
 from budgetlm.model.residual.base import RMSNorm
-from budgetlm.model.site import Context, Site, drawn, pick, without_padding
+from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick, without_padding
 
 CHUNK = 64
 TAPS = 4
@@ -34,12 +34,12 @@ class Mamba(StateSpaceKind):
 
     kind: Literal["mamba"] = "mamba"
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         return StateSpace(site, self)
 
 
 class StateSpace(nn.Module):
-    def __init__(self, site: Site, spec: StateSpaceKind) -> None:
+    def __init__(self, site: BuildContext, spec: StateSpaceKind) -> None:
         super().__init__()
         heads = max(1, round(spec.expand * site.width / site.head_dim))
         inner = heads * site.head_dim
@@ -50,13 +50,20 @@ class StateSpace(nn.Module):
         self.norm = RMSNorm(inner, eps=1e-5)
         self.output = site.linear(inner, site.width, ends_branch=True)
 
-    def forward(self, x: Tensor, context: Context, at: Tensor | None) -> Tensor:
-        (gate, signal, steps), real = self.input(x).split(self.sizes, dim=-1), context.real
-        y = self.onward(signal, steps, real)
+    def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
+        (gate, signal, steps), attention_mask = (
+            self.input(x).split(self.sizes, dim=-1),
+            context.attention_mask,
+        )
+        y = self.onward(signal, steps, attention_mask)
         if self.backward is not None:
-            mirrored = signal.flip(1), steps.flip(1), None if real is None else real.flip(1)
+            mirrored = (
+                signal.flip(1),
+                steps.flip(1),
+                None if attention_mask is None else attention_mask.flip(1),
+            )
             y = y + self.backward(*mirrored).flip(1)
-        return self.output(self.norm(pick(y * F.silu(gate), at)))
+        return self.output(self.norm(pick(y * F.silu(gate), positions)))
 
 
 class Scan(nn.Module):
@@ -70,16 +77,18 @@ class Scan(nn.Module):
         self.log_rate = nn.Parameter(torch.empty(heads).uniform_(*RATE_RANGE).log())
         self.skip = nn.Parameter(torch.ones(heads))
 
-    def forward(self, signal: Tensor, steps: Tensor, real: Tensor | None) -> Tensor:
-        signal = depthwise(without_padding(signal, real), self.taps, True) + self.taps_bias
+    def forward(self, signal: Tensor, steps: Tensor, attention_mask: Tensor | None) -> Tensor:
+        signal = (
+            depthwise(without_padding(signal, attention_mask), self.taps, True) + self.taps_bias
+        )
         x, write, read = F.silu(signal).split(self.sizes, dim=-1)
         x = x.unflatten(-1, self.head_shape)
         # A step of zero leaves the state as it is, so padding passes it on.
-        steps = without_padding(F.softplus(steps.float() + self.step_bias), real)
+        steps = without_padding(F.softplus(steps.float() + self.step_bias), attention_mask)
         y = scanned(x * steps.unsqueeze(-1), -self.log_rate.exp() * steps, write, read)
         return (y + x * self.skip.unsqueeze(-1)).flatten(2)
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         inner, state, _ = self.sizes
         between_chunks = 2 * inner * state if length > CHUNK else 0
         return size(self) + min(length, CHUNK) * (inner + state) + between_chunks

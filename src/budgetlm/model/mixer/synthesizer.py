@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from budgetlm.model.flops import multiplies_of_parts
-from budgetlm.model.mixer.attention_core import Weighing, for_queries, scaled_products
+from budgetlm.model.flops import macs_of_parts
+from budgetlm.model.mixer.attention_core import AttentionCore, for_queries, scaled_products
 from budgetlm.model.mixer.base import MixerKind
-from budgetlm.model.position.base import Opening
+from budgetlm.model.position.base import PositionHook
 from budgetlm.model.position.rotary import rotated
-from budgetlm.model.site import Context, Site, drawn, pick
+from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick
 
 
 class Synthesizer(MixerKind):
@@ -28,50 +28,50 @@ class Synthesizer(MixerKind):
     rank: Annotated[int, Field(gt=0, le=8192)] = 16
 
     @property
-    def openings(self) -> tuple[Opening, ...]:
+    def position_hooks(self) -> tuple[PositionHook, ...]:
         return ("logits",) if self.blend == "alone" else ("logits", "queries")
 
     def max_length(self, training_length: int) -> int:
         return training_length
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         return SyntheticAttention(site, self)
 
 
 class DenseLogits(nn.Module):
-    def __init__(self, site: Site, rank: int) -> None:
+    def __init__(self, site: BuildContext, rank: int) -> None:
         super().__init__()
         self.heads, self.places = site.heads, site.linear(site.head_dim, site.length)
 
-    def forward(self, query: Tensor, length: int, at: Tensor | None) -> Tensor:
+    def forward(self, query: Tensor, length: int, positions: Tensor | None) -> Tensor:
         return self.places(F.relu(query))[..., :length].transpose(1, 2)
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         return self.heads * self.places.weight.numel()
 
 
 class RandomLogits(nn.Module):
-    def __init__(self, site: Site, rank: int) -> None:
+    def __init__(self, site: BuildContext, rank: int) -> None:
         super().__init__()
         self.pairs = drawn(site.heads, site.length, site.length, std=site.length**-0.5)
 
-    def forward(self, query: Tensor | None, length: int, at: Tensor | None) -> Tensor:
-        return for_queries(self.pairs[:, :length, :length], at)
+    def forward(self, query: Tensor | None, length: int, positions: Tensor | None) -> Tensor:
+        return for_queries(self.pairs[:, :length, :length], positions)
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         return 0
 
 
 class FactorisedLogits(nn.Module):
-    def __init__(self, site: Site, rank: int) -> None:
+    def __init__(self, site: BuildContext, rank: int) -> None:
         super().__init__()
         self.rows = drawn(site.heads, site.length, rank, std=(site.length * rank) ** -0.25)
         self.columns = drawn(site.heads, site.length, rank, std=(site.length * rank) ** -0.25)
 
-    def forward(self, query: Tensor | None, length: int, at: Tensor | None) -> Tensor:
-        return for_queries(self.rows[:, :length] @ self.columns[:, :length].mT, at)
+    def forward(self, query: Tensor | None, length: int, positions: Tensor | None) -> Tensor:
+        return for_queries(self.rows[:, :length] @ self.columns[:, :length].mT, positions)
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         return 0  # one product serves the whole batch
 
 
@@ -79,7 +79,7 @@ SYNTHETIC = {"dense": DenseLogits, "random": RandomLogits, "factorised": Factori
 
 
 class SyntheticAttention(nn.Module):
-    def __init__(self, site: Site, spec: Synthesizer) -> None:
+    def __init__(self, site: BuildContext, spec: Synthesizer) -> None:
         super().__init__()
         inner, compares = site.heads * site.head_dim, spec.blend != "alone"
         self.head_shape, self.length = (site.heads, site.head_dim), site.length
@@ -89,27 +89,29 @@ class SyntheticAttention(nn.Module):
         self.value = site.linear(site.width, inner)
         self.output = site.linear(inner, site.width, ends_branch=True)
         self.alpha = nn.Parameter(torch.zeros(1)) if spec.blend == "plus_alpha" else None
-        self.weighing = Weighing(site, has_queries=compares)
+        self.weighing = AttentionCore(site, has_queries=compares)
 
-    def forward(self, x: Tensor, context: Context, at: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
         if x.shape[1] > self.length:
             raise ValueError(f"{x.shape[1]} tokens exceed the Synthesizer's {self.length} places")
         query = (
-            None if self.query is None else self.query(pick(x, at)).unflatten(-1, self.head_shape)
+            None
+            if self.query is None
+            else self.query(pick(x, positions)).unflatten(-1, self.head_shape)
         )
-        logits = self.synthetic(query, x.shape[1], at)
+        logits = self.synthetic(query, x.shape[1], positions)
         if self.key is not None and query is not None:
             query, key = rotated(
-                query, self.key(x).unflatten(-1, self.head_shape), context.rotation, at
+                query, self.key(x).unflatten(-1, self.head_shape), context.rotation, positions
             )
             query = query.transpose(1, 2)
             usual = scaled_products(query, key.transpose(1, 2))
             alpha = None if self.alpha is None else self.alpha.sigmoid()
             logits = logits + usual if alpha is None else alpha * logits + (1 - alpha) * usual
         value = self.value(x).unflatten(-1, self.head_shape).transpose(1, 2)
-        mixed = self.weighing.by_logits(logits, query, value, context, at)
+        mixed = self.weighing.by_logits(logits, query, value, context, positions)
         return self.output(mixed.transpose(1, 2).flatten(2))
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         products = 1 if self.key is None else 2
-        return multiplies_of_parts(self, length) + products * length * self.value.out_features
+        return macs_of_parts(self, length) + products * length * self.value.out_features

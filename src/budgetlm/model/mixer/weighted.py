@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from budgetlm.model.activations import Activation
 from budgetlm.model.ffn.dense import DenseFFN
-from budgetlm.model.flops import multiplies
+from budgetlm.model.flops import macs_per_token
 from budgetlm.model.mixer.attention import SelfAttention
 from budgetlm.model.mixer.base import AttendingKind
-from budgetlm.model.site import Context, Site
+from budgetlm.model.site import BuildContext, ForwardContext
 
 
 class Weighted(AttendingKind):
@@ -22,20 +22,20 @@ class Weighted(AttendingKind):
     kind: Literal["weighted"] = "weighted"
     activation: Activation = "relu"
 
-    def build(self, site: Site) -> nn.Module:
+    def build(self, site: BuildContext) -> nn.Module:
         return Branches(site, self.activation)
 
 
 class Branches(nn.Module):
-    def __init__(self, site: Site, activation: Activation) -> None:
+    def __init__(self, site: BuildContext, activation: Activation) -> None:
         super().__init__()
         self.attention = SelfAttention(site, ends_branch=False)
         self.ffn = DenseFFN(site, activation)
         self.before = nn.Parameter(torch.zeros(site.heads))
         self.after = nn.Parameter(torch.zeros(site.heads))
 
-    def forward(self, x: Tensor, context: Context, at: Tensor | None) -> Tensor:
-        output, heads = self.attention.output, self.attention.heads(x, context, at)
+    def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
+        output, heads = self.attention.output, self.attention.heads(x, context, positions)
         by_head = output.weight.unflatten(1, self.attention.head_shape)
         branches = torch.einsum("bqhd,whd->bqhw", heads, by_head * self.before.softmax(0)[:, None])
         if output.bias is not None:
@@ -44,6 +44,8 @@ class Branches(nn.Module):
         # The second matrix is linear, so it can wait for the sum.
         return self.ffn.down((hidden * self.after.softmax(0)[:, None]).sum(2))
 
-    def multiplies(self, length: float) -> float:
-        spread = len(self.before) * multiplies(self.ffn.up, length)
-        return multiplies(self.attention, length) + spread + multiplies(self.ffn.down, length)
+    def macs_per_token(self, length: float) -> float:
+        spread = len(self.before) * macs_per_token(self.ffn.up, length)
+        return (
+            macs_per_token(self.attention, length) + spread + macs_per_token(self.ffn.down, length)
+        )

@@ -3,8 +3,8 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from budgetlm.model.position.base import Opening, PositionKind, Positions, distances_in
-from budgetlm.model.site import Site
+from budgetlm.model.position.base import PositionHook, PositionKind, Positions, distances_in
+from budgetlm.model.site import BuildContext
 
 
 class Alibi(PositionKind):
@@ -14,11 +14,11 @@ class Alibi(PositionKind):
     by itself it cannot tell a row from its mirror image.
     """
 
-    needs: ClassVar[Opening] = "logits"
+    needs: ClassVar[PositionHook] = "logits"
 
     kind: Literal["alibi"] = "alibi"
 
-    def build(self, site: Site) -> Positions:
+    def build(self, site: BuildContext) -> Positions:
         return Slopes(site.heads)
 
 

@@ -3,30 +3,32 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from budgetlm.model.component import Member
-from budgetlm.model.site import Site
+from budgetlm.model.component import ComponentSpec
+from budgetlm.model.site import BuildContext
 
 if TYPE_CHECKING:
     from budgetlm.model.architecture import ModelSpec
 
-Opening = Literal["logits", "queries"]
+PositionHook = Literal["logits", "queries"]
 """Where a mixer lets positions in: by adding to its logits, or through its queries and keys."""
 
 
-class PositionKind(Member):
-    needs: ClassVar[Opening | None] = None
+class PositionKind(ComponentSpec):
+    needs: ClassVar[PositionHook | None] = None
 
     def check(self, model: "ModelSpec") -> None:
-        if self.needs and not any(self.needs in each.mixer.openings for each in model.each_layer):
+        if self.needs and not any(
+            self.needs in each.mixer.position_hooks for each in model.each_layer
+        ):
             raise ValueError(
                 f"{model.position.kind} positions act on attention's {self.needs}, which no layer "
                 'has; set model.position.kind to "learned", "sinusoidal" or "none"'
             )
 
-    def build(self, site: Site) -> "Positions":
+    def build(self, site: BuildContext) -> "Positions":
         return Positions()
 
-    def build_relation(self, site: Site) -> "Relation | None":
+    def build_relation(self, site: BuildContext) -> "Relation | None":
         """What each attention layer holds of its own."""
         return None
 
@@ -50,7 +52,7 @@ class Positions(nn.Module):
 class Relation(nn.Module):
     """`distances` is (batch or 1, queries, keys): each key's position less the query's."""
 
-    needs: ClassVar[Opening] = "logits"
+    needs: ClassVar[PositionHook] = "logits"
 
     def logits(self, query: Tensor | None, distances: Tensor) -> Tensor:
         """(batch or 1, heads, queries, keys), to add to the layer's own."""
@@ -60,9 +62,9 @@ class Relation(nn.Module):
         return weights @ value
 
 
-def distances_in(length: int, device: torch.device, at: Tensor | None = None) -> Tensor:
+def distances_in(length: int, device: torch.device, positions: Tensor | None = None) -> Tensor:
     places = torch.arange(length, device=device)
-    return places - (places[None] if at is None else at).unsqueeze(-1)
+    return places - (places[None] if positions is None else positions).unsqueeze(-1)
 
 
 def angles(length: int, size: int, base: float, device: torch.device) -> Tensor:

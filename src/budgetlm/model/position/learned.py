@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from budgetlm.model.position.base import PositionKind, Positions
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Learned(PositionKind):
@@ -18,12 +18,12 @@ class Learned(PositionKind):
     def max_length(self, training_length: int) -> int:
         return training_length
 
-    def build(self, site: Site) -> Positions:
+    def build(self, site: BuildContext) -> Positions:
         return LearnedPositions(site)
 
 
 class LearnedPositions(Positions):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__()
         self.vectors = site.table(site.length)
 

@@ -3,8 +3,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 from torch import Tensor
 
-from budgetlm.model.position.base import Opening, PositionKind, Relation
-from budgetlm.model.site import Site, drawn
+from budgetlm.model.position.base import PositionHook, PositionKind, Relation
+from budgetlm.model.site import BuildContext, drawn
 
 
 class Relative(PositionKind):
@@ -13,20 +13,20 @@ class Relative(PositionKind):
     Each layer has its own, which its heads share. Narang et al. add them to the keys only.
     """
 
-    needs: ClassVar[Opening] = "queries"
+    needs: ClassVar[PositionHook] = "queries"
 
     kind: Literal["relative"] = "relative"
     reach: Annotated[int, Field(gt=0, le=8192)] = 16
     """All greater distances count as this one."""
 
-    def build_relation(self, site: Site) -> Relation:
+    def build_relation(self, site: BuildContext) -> Relation:
         return RelativeVectors(site, self.reach)
 
 
 class RelativeVectors(Relation):
-    needs: ClassVar[Opening] = "queries"
+    needs: ClassVar[PositionHook] = "queries"
 
-    def __init__(self, site: Site, reach: int) -> None:
+    def __init__(self, site: BuildContext, reach: int) -> None:
         super().__init__()
         self.reach, self.heads = reach, site.heads
         self.keys = drawn(2 * reach + 1, site.head_dim, std=site.head_dim**-0.5)
@@ -46,5 +46,5 @@ class RelativeVectors(Relation):
         by_distance = by_distance.scatter_add(-1, self._rows(distances, weights), weights)
         return weights @ value + by_distance @ self.values
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         return 2 * self.heads * self.keys.numel()

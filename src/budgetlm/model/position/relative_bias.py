@@ -6,8 +6,14 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from budgetlm.model.position.base import Opening, PositionKind, Positions, Relation, distances_in
-from budgetlm.model.site import Site, drawn
+from budgetlm.model.position.base import (
+    PositionHook,
+    PositionKind,
+    Positions,
+    Relation,
+    distances_in,
+)
+from budgetlm.model.site import BuildContext, drawn
 
 
 class RelativeBias(PositionKind):
@@ -16,7 +22,7 @@ class RelativeBias(PositionKind):
     Half of each direction's buckets hold one distance each. The rest widen up to `farthest`.
     """
 
-    needs: ClassVar[Opening] = "logits"
+    needs: ClassVar[PositionHook] = "logits"
 
     kind: Literal["relative_bias"] = "relative_bias"
     shared: bool = True
@@ -24,17 +30,17 @@ class RelativeBias(PositionKind):
     buckets: Annotated[int, Field(ge=4, le=4096, multiple_of=4)] = 32
     farthest: Annotated[int, Field(gt=0, le=2**20)] = 128
 
-    def build(self, site: Site) -> Positions:
+    def build(self, site: BuildContext) -> Positions:
         if self.farthest <= self.buckets // (2 if site.causal else 4):
             raise ValueError("model.position.farthest is too near for so many buckets; raise it")
         return SharedBias(BucketBias(site, self)) if self.shared else Positions()
 
-    def build_relation(self, site: Site) -> Relation | None:
+    def build_relation(self, site: BuildContext) -> Relation | None:
         return None if self.shared else BucketBias(site, self)
 
 
 class BucketBias(Relation):
-    def __init__(self, site: Site, spec: RelativeBias) -> None:
+    def __init__(self, site: BuildContext, spec: RelativeBias) -> None:
         super().__init__()
         self.causal, self.farthest = site.causal, spec.farthest
         self.table = drawn(spec.buckets, site.heads, std=(2 / (spec.buckets + site.heads)) ** 0.5)

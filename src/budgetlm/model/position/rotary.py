@@ -3,8 +3,8 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from budgetlm.model.position.base import Opening, PositionKind, Positions, angles
-from budgetlm.model.site import Site
+from budgetlm.model.position.base import PositionHook, PositionKind, Positions, angles
+from budgetlm.model.site import BuildContext
 from budgetlm.spec import Positive
 
 
@@ -14,12 +14,12 @@ class Rotary(PositionKind):
     Channel i is paired with channel i + head_dim / 2 rather than with its neighbour.
     """
 
-    needs: ClassVar[Opening] = "queries"
+    needs: ClassVar[PositionHook] = "queries"
 
     kind: Literal["rotary"] = "rotary"
     base: Positive = 10_000.0
 
-    def build(self, site: Site) -> Positions:
+    def build(self, site: BuildContext) -> Positions:
         if site.head_dim % 2:
             raise ValueError(f"rotary positions need an even model.head_dim, not {site.head_dim}")
         return RotaryPositions(site.head_dim, self.base)
@@ -38,11 +38,13 @@ class RotaryPositions(Positions):
 
 
 def rotated(
-    query: Tensor, key: Tensor, rotation: Tensor | None, at: Tensor | None
+    query: Tensor, key: Tensor, rotation: Tensor | None, positions: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     if rotation is None:
         return query, key
-    return rotate(query, rotation if at is None else rotation[at]), rotate(key, rotation)
+    return rotate(query, rotation if positions is None else rotation[positions]), rotate(
+        key, rotation
+    )
 
 
 def rotate(x: Tensor, rotation: Tensor) -> Tensor:

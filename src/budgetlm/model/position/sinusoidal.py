@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from budgetlm.model.position.base import PositionKind, Positions, waves
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Sinusoidal(PositionKind):
@@ -14,7 +14,7 @@ class Sinusoidal(PositionKind):
     scaled: bool = False
     """Multiply by a learned scalar that starts at 1/sqrt(width) (Hua et al., arXiv:2202.10447)."""
 
-    def build(self, site: Site) -> Positions:
+    def build(self, site: BuildContext) -> Positions:
         return SinusoidalPositions(site.width, self.scaled)
 
 

@@ -2,12 +2,12 @@ from typing import Annotated, Literal
 
 from torch import Tensor, nn
 
-from budgetlm.model.component import Member
-from budgetlm.model.site import Site
+from budgetlm.model.component import ComponentSpec
+from budgetlm.model.site import BuildContext
 from budgetlm.spec import Positive, unstored
 
 
-class ResidualKind(Member):
+class ResidualKind(ComponentSpec):
     eps: Positive = 1e-6
     norm: Annotated[Literal["layer", "rms"], unstored("layer")] = "layer"
     """RMSNorm (Zhang and Sennrich, arXiv:1910.07467) neither centres nor has a bias."""
@@ -17,18 +17,18 @@ class ResidualKind(Member):
             return RMSNorm(width, eps=self.eps)
         return nn.LayerNorm(width, eps=self.eps, bias=bias)
 
-    def branch_site(self, site: Site, matrices: int) -> Site:
+    def branch_site(self, site: BuildContext, matrices: int) -> BuildContext:
         """Where a branch is built that has so many matrices in a row."""
         return site
 
-    def build(self, site: Site) -> "Residual":
+    def build(self, site: BuildContext) -> "Residual":
         raise NotImplementedError
 
-    def build_first(self, site: Site) -> "Residual":
+    def build_first(self, site: BuildContext) -> "Residual":
         """What stands around the first block's mixer."""
         return self.build(site)
 
-    def build_final(self, site: Site) -> nn.Module:
+    def build_final(self, site: BuildContext) -> nn.Module:
         """What follows the last block."""
         return nn.Identity()
 
@@ -39,7 +39,7 @@ class RMSNorm(nn.RMSNorm):
 
 
 class Residual(nn.Module):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__()
         self.dropout = nn.Dropout(site.dropout)
 

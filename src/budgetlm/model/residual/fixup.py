@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from budgetlm.model.residual.base import Residual, ResidualKind
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Fixup(ResidualKind):
@@ -18,11 +18,11 @@ class Fixup(ResidualKind):
 
     kind: Literal["fixup"] = "fixup"
 
-    def branch_site(self, site: Site, matrices: int) -> Site:
+    def branch_site(self, site: BuildContext, matrices: int) -> BuildContext:
         gain = (2 * site.depth) ** (-1 / (2 * matrices - 2))
         return replace(site, gain=gain, zero_outputs=True, linear_type=ShiftedLinear)
 
-    def build(self, site: Site) -> Residual:
+    def build(self, site: BuildContext) -> Residual:
         return Rescaled(site)
 
 
@@ -39,7 +39,7 @@ class ShiftedLinear(nn.Linear):
 
 
 class Rescaled(Residual):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__(site)
         self.scale = nn.Parameter(torch.ones(1))
 

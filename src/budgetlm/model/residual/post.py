@@ -3,7 +3,7 @@ from typing import Literal
 from torch import Tensor
 
 from budgetlm.model.residual.base import Residual, ResidualKind
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Post(ResidualKind):
@@ -11,12 +11,12 @@ class Post(ResidualKind):
 
     kind: Literal["post"] = "post"
 
-    def build(self, site: Site) -> Residual:
+    def build(self, site: BuildContext) -> Residual:
         return PostNorm(site)
 
 
 class PostNorm(Residual):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__(site)
         self.norm = site.norm(site.width)
 

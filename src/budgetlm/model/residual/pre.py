@@ -3,7 +3,7 @@ from typing import Literal
 from torch import Tensor, nn
 
 from budgetlm.model.residual.base import Residual, ResidualKind
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 
 class Pre(ResidualKind):
@@ -13,18 +13,18 @@ class Pre(ResidualKind):
     first_norm: bool = True
     """ModernBERT (arXiv:2412.13663) has none, since its embedding has just been normalised."""
 
-    def build(self, site: Site) -> Residual:
+    def build(self, site: BuildContext) -> Residual:
         return PreNorm(site)
 
-    def build_first(self, site: Site) -> Residual:
+    def build_first(self, site: BuildContext) -> Residual:
         return PreNorm(site) if self.first_norm else Residual(site)
 
-    def build_final(self, site: Site) -> nn.Module:
+    def build_final(self, site: BuildContext) -> nn.Module:
         return site.norm(site.width)
 
 
 class PreNorm(Residual):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__(site)
         self.norm = site.norm(site.width)
 

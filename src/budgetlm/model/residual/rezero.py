@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from budgetlm.model.residual.base import Residual, ResidualKind
-from budgetlm.model.site import Site
+from budgetlm.model.site import BuildContext
 
 if TYPE_CHECKING:
     from budgetlm.model.architecture import ModelSpec
@@ -27,15 +27,15 @@ class ReZero(ResidualKind):
                 "model.init.zero_outputs = false"
             )
 
-    def build(self, site: Site) -> Residual:
+    def build(self, site: BuildContext) -> Residual:
         return FromZero(site, self.build_final(site))
 
-    def build_final(self, site: Site) -> nn.Module:
+    def build_final(self, site: BuildContext) -> nn.Module:
         return site.norm(site.width) if self.normed else nn.Identity()
 
 
 class FromZero(Residual):
-    def __init__(self, site: Site, norm: nn.Module) -> None:
+    def __init__(self, site: BuildContext, norm: nn.Module) -> None:
         super().__init__(site)
         self.norm = norm
         self.scale = nn.Parameter(torch.zeros(1))

@@ -1,6 +1,6 @@
 """The stack slot: which blocks run, and in what order.
 
-`forward(x, context, at)` gives the stream at the positions `at`, and all auxiliary losses.
+`forward(x, context, positions)` gives the stream at the positions `positions`, and all auxiliary losses.
 """
 
 from typing import Annotated

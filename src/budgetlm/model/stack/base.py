@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 from torch import Tensor, nn
 
 from budgetlm.model.block import Block
-from budgetlm.model.component import Member
-from budgetlm.model.site import Context, Site
+from budgetlm.model.component import ComponentSpec
+from budgetlm.model.site import BuildContext, ForwardContext
 
 if TYPE_CHECKING:
     from budgetlm.model.architecture import ModelSpec
@@ -14,13 +14,13 @@ BlockAt = Callable[[int], Block]
 """Builds a new block as the recipe has it at a layer, counted from 0."""
 
 
-class StackKind(Member):
-    def build(self, site: Site, block_at: BlockAt) -> nn.Module:
+class StackKind(ComponentSpec):
+    def build(self, site: BuildContext, block_at: BlockAt) -> nn.Module:
         raise NotImplementedError
 
 
 def through(
-    blocks: Iterable[nn.Module], x: Tensor, context: Context, losses: list[Tensor]
+    blocks: Iterable[nn.Module], x: Tensor, context: ForwardContext, losses: list[Tensor]
 ) -> Tensor:
     """The stream after the blocks. Their auxiliary losses join `losses`."""
     for block in blocks:

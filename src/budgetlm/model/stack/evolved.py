@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from budgetlm.model.block import Block
 from budgetlm.model.mixer.depthwise import depthwise, shifted
-from budgetlm.model.site import Context, Site, drawn, pick, without_padding
+from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick, without_padding
 from budgetlm.model.stack.base import BlockAt, StackKind
 from budgetlm.model.stack.sequential import SequentialStack
 
@@ -32,29 +32,29 @@ class Evolved(StackKind):
                 "an evolved stack's odd layers are convolutions; name even ones in model.layers"
             )
 
-    def build(self, site: Site, block_at: BlockAt) -> nn.Module:
+    def build(self, site: BuildContext, block_at: BlockAt) -> nn.Module:
         return SequentialStack(
             [block_at(layer) if layer % 2 else _front(site) for layer in range(site.depth)]
         )
 
 
-def _front(site: Site) -> Block:
+def _front(site: BuildContext) -> Block:
     return Block(GatedUnit(site), TwoStages(site), site.residual(site), site.residual(site))
 
 
 class GatedUnit(nn.Module):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__()
         self.gate = site.linear(site.width, site.width)
         self.value = site.linear(site.width, site.width, ends_branch=True)
 
-    def forward(self, x: Tensor, context: Context, at: Tensor | None) -> Tensor:
-        x = pick(x, at)
+    def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
+        x = pick(x, positions)
         return self.value(x) * self.gate(x).sigmoid()
 
 
 class TwoStages(nn.Module):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildContext) -> None:
         super().__init__()
         wide, narrow = 4 * site.width, max(1, site.width // 2)
         self.causal = site.causal
@@ -64,12 +64,12 @@ class TwoStages(nn.Module):
         self.taps = drawn(9, wide, std=1 / 3)
         self.output = site.linear(wide, narrow, ends_branch=True)
 
-    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
-        near = torch.cat(shifted(without_padding(x, real), 3, self.causal), dim=-1)
+    def forward(self, x: Tensor, attention_mask: Tensor | None) -> Tensor:
+        near = torch.cat(shifted(without_padding(x, attention_mask), 3, self.causal), dim=-1)
         wide = F.relu(self.wide(x))
         both = self.norm(wide + _widened(F.relu(self.narrow(near)), wide))
         return _widened(
-            self.output(depthwise(without_padding(both, real), self.taps, self.causal)), x
+            self.output(depthwise(without_padding(both, attention_mask), self.taps, self.causal)), x
         )
 
 

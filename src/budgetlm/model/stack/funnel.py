@@ -6,8 +6,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from budgetlm.model.block import Block
-from budgetlm.model.flops import multiplies
-from budgetlm.model.site import Context, Site, pick, without_padding
+from budgetlm.model.flops import macs_per_token
+from budgetlm.model.site import BuildContext, ForwardContext, pick, without_padding
 from budgetlm.model.stack.base import BlockAt, StackKind, through
 
 
@@ -25,7 +25,7 @@ class Funnel(StackKind):
     decoder: Annotated[int, Field(ge=0)] | None = None
     """Its layers. Left open, they are a sixth of `model.depth`: the paper's 2 at 12."""
 
-    def build(self, site: Site, block_at: BlockAt) -> nn.Module:
+    def build(self, site: BuildContext, block_at: BlockAt) -> nn.Module:
         if site.causal:
             raise ValueError(
                 "a funnel's pooling shows a token its successor; change model.stack.kind, or use "
@@ -49,7 +49,7 @@ class FunnelStack(nn.Module):
         self.stages = list(zip([0, *ends], ends, strict=False))
 
     def forward(
-        self, x: Tensor, context: Context, at: Tensor | None
+        self, x: Tensor, context: ForwardContext, positions: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         losses: list[Tensor] = []
         blocks, ((_, end), *later) = list(self.blocks), self.stages
@@ -59,25 +59,25 @@ class FunnelStack(nn.Module):
             short, coarse = _halved(short, coarse)
             short = through(blocks[start:end], short, coarse, losses)
         x = x + short.index_select(1, torch.arange(x.shape[1], device=x.device) // 2 ** len(later))
-        return pick(through(blocks[end:], x, context, losses), at), losses
+        return pick(through(blocks[end:], x, context, losses), positions), losses
 
-    def multiplies(self, length: float) -> float:
+    def macs_per_token(self, length: float) -> float:
         shares = [0.5**stage for stage, span in enumerate(self.stages) for _ in range(*span)]
         shares += [1.0] * (len(self.blocks) - len(shares))
         pairs = zip(self.blocks, shares, strict=True)
-        return sum(share * multiplies(block, share * length) for block, share in pairs)
+        return sum(share * macs_per_token(block, share * length) for block, share in pairs)
 
 
-def _halved(x: Tensor, context: Context) -> tuple[Tensor, Context]:
+def _halved(x: Tensor, context: ForwardContext) -> tuple[Tensor, ForwardContext]:
     """The mean of each pair's real tokens. A pair stands at the position of its first."""
-    real, rotation, bias, stride = context
+    attention_mask, rotation, bias, stride = context
 
     def paired(each: Tensor) -> Tensor:
         return each[:, ::2] + F.pad(each, (0, 0, 0, 1))[:, 1::2]
 
-    counts = paired(without_padding(torch.ones_like(x[..., :1]), real))
-    return paired(without_padding(x, real)) / counts.clamp(min=1), Context(
-        None if real is None else counts[..., 0] > 0,
+    counts = paired(without_padding(torch.ones_like(x[..., :1]), attention_mask))
+    return paired(without_padding(x, attention_mask)) / counts.clamp(min=1), ForwardContext(
+        None if attention_mask is None else counts[..., 0] > 0,
         None if rotation is None else rotation[::2],
         None if bias is None else bias[:, ::2, ::2],
         2 * stride,

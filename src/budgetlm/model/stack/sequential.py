@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Literal, cast
 from torch import Tensor, nn
 
 from budgetlm.model.block import Block
-from budgetlm.model.site import Context, Site, pick
+from budgetlm.model.site import BuildContext, ForwardContext, pick
 from budgetlm.model.stack.base import BlockAt, StackKind, through
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class Sequential(StackKind):
                 "model.stack.sparse_last = false"
             )
 
-    def build(self, site: Site, block_at: BlockAt) -> nn.Module:
+    def build(self, site: BuildContext, block_at: BlockAt) -> nn.Module:
         return SequentialStack([block_at(layer) for layer in range(site.depth)], self.sparse_last)
 
 
@@ -36,11 +36,11 @@ class SequentialStack(nn.Module):
         self.sparse_last = sparse_last
 
     def forward(
-        self, x: Tensor, context: Context, at: Tensor | None
+        self, x: Tensor, context: ForwardContext, positions: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         losses: list[Tensor] = []
-        if not self.sparse_last or at is None:
-            return pick(through(self.blocks, x, context, losses), at), losses
+        if not self.sparse_last or positions is None:
+            return pick(through(self.blocks, x, context, losses), positions), losses
         *early, last = cast(list[Block], self.blocks)
-        x, extra = last.forward_at(through(early, x, context, losses), context, at)
+        x, extra = last.forward_at(through(early, x, context, losses), context, positions)
         return x, losses + extra

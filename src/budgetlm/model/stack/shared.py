@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Literal
 from torch import Tensor, nn
 
 from budgetlm.model.block import Block
-from budgetlm.model.flops import multiplies
-from budgetlm.model.site import Context, Site, pick
+from budgetlm.model.flops import macs_per_token
+from budgetlm.model.site import BuildContext, ForwardContext, pick
 from budgetlm.model.stack.base import BlockAt, StackKind, refuse_overrides, through
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class Shared(StackKind):
     def check(self, model: "ModelSpec") -> None:
         refuse_overrides(model)
 
-    def build(self, site: Site, block_at: BlockAt) -> nn.Module:
+    def build(self, site: BuildContext, block_at: BlockAt) -> nn.Module:
         return SharedStack(block_at(site.depth - 1), site.depth)
 
 
@@ -29,10 +29,10 @@ class SharedStack(nn.Module):
         self.block, self.passes = block, passes
 
     def forward(
-        self, x: Tensor, context: Context, at: Tensor | None
+        self, x: Tensor, context: ForwardContext, positions: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         losses: list[Tensor] = []
-        return pick(through([self.block] * self.passes, x, context, losses), at), losses
+        return pick(through([self.block] * self.passes, x, context, losses), positions), losses
 
-    def multiplies(self, length: float) -> float:
-        return self.passes * multiplies(self.block, length)
+    def macs_per_token(self, length: float) -> float:
+        return self.passes * macs_per_token(self.block, length)

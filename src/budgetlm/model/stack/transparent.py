@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from budgetlm.model.block import Block
-from budgetlm.model.site import Context, Site, pick
+from budgetlm.model.site import BuildContext, ForwardContext, pick
 from budgetlm.model.stack.base import BlockAt, StackKind, through
 
 
@@ -16,7 +16,7 @@ class Transparent(StackKind):
 
     kind: Literal["transparent"] = "transparent"
 
-    def build(self, site: Site, block_at: BlockAt) -> nn.Module:
+    def build(self, site: BuildContext, block_at: BlockAt) -> nn.Module:
         return TransparentStack([block_at(layer) for layer in range(site.depth)], site.dropout)
 
 
@@ -28,12 +28,12 @@ class TransparentStack(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(
-        self, x: Tensor, context: Context, at: Tensor | None
+        self, x: Tensor, context: ForwardContext, positions: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         losses: list[Tensor] = []
         first, *shares = self.dropout(self.logits).softmax(0)
-        mean = first * pick(x, at)
+        mean = first * pick(x, positions)
         for block, share in zip(self.blocks, shares, strict=True):
             x = through([block], x, context, losses)
-            mean = mean + share * pick(x, at)
+            mean = mean + share * pick(x, positions)
         return mean, losses

@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from budgetlm.model.flops import multiplies
+from budgetlm.model.flops import macs_per_token
 from budgetlm.model.position.base import waves
 from budgetlm.model.residual.base import Residual
-from budgetlm.model.site import Context, Site, drawn, pick
+from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick
 from budgetlm.model.stack.base import BlockAt, StackKind, refuse_overrides, through
 
 if TYPE_CHECKING:
@@ -33,14 +33,14 @@ class Universal(StackKind):
     def check(self, model: "ModelSpec") -> None:
         refuse_overrides(model)
 
-    def build(self, site: Site, block_at: BlockAt) -> nn.Module:
+    def build(self, site: BuildContext, block_at: BlockAt) -> nn.Module:
         return UniversalStack(site, block_at, self.steps or 2 * site.depth)
 
 
 class GatedResidual(Residual):
     """Joins a branch to the stream through a GRU's gates, and keeps the model's own norm."""
 
-    def __init__(self, site: Site, inner: Residual) -> None:
+    def __init__(self, site: BuildContext, inner: Residual) -> None:
         super().__init__(site)
         self.inner = inner
         self.from_branch = site.linear(site.width, 3 * site.width)
@@ -59,7 +59,7 @@ class GatedResidual(Residual):
 
 
 class UniversalStack(nn.Module):
-    def __init__(self, site: Site, block_at: BlockAt, steps: int) -> None:
+    def __init__(self, site: BuildContext, block_at: BlockAt, steps: int) -> None:
         super().__init__()
         self.before, self.block, self.after = map(block_at, (0, site.depth - 1, site.depth - 1))
         self.block.around_mixer = GatedResidual(site, self.block.around_mixer)
@@ -69,15 +69,15 @@ class UniversalStack(nn.Module):
         self.signals = drawn(steps, site.width, std=self.scale * site.width**-0.5)
 
     def forward(
-        self, x: Tensor, context: Context, at: Tensor | None
+        self, x: Tensor, context: ForwardContext, positions: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         losses: list[Tensor] = []
         places = self.scale * waves(x.shape[1], x.shape[2], x.device).to(x.dtype)
         x = through([self.before], x, context, losses)
         for signal in self.signals:
             x = through([self.block], x + (places + signal), context, losses)
-        return pick(through([self.after], x, context, losses), at), losses
+        return pick(through([self.after], x, context, losses), positions), losses
 
-    def multiplies(self, length: float) -> float:
-        plain = multiplies(self.before, length) + multiplies(self.after, length)
-        return plain + len(self.signals) * multiplies(self.block, length)
+    def macs_per_token(self, length: float) -> float:
+        plain = macs_per_token(self.before, length) + macs_per_token(self.after, length)
+        return plain + len(self.signals) * macs_per_token(self.block, length)

@@ -6,39 +6,39 @@ from contextlib import ExitStack
 
 from budgetlm.errors import UserError
 from budgetlm.runs.schema import Result
-from budgetlm.training.distributed.process_group import Team
-from budgetlm.training.session import Part, Session
+from budgetlm.training.distributed.process_group import ProcessGroup
+from budgetlm.training.session import Segment, Session
 
-SetUp = Callable[[ExitStack], Part | Result]
+SetUp = Callable[[ExitStack], Segment | Result]
 """The leader's work before training. It gives a `Result` if there is nothing left to train."""
 
 
-def launch(team: Team, set_up: SetUp) -> Result:
-    if team.rank:
-        return follow(team)
+def launch(group: ProcessGroup, set_up: SetUp) -> Result:
+    if group.rank:
+        return follow(group)
     with ExitStack() as stack:
-        if team.address is not None:
-            stack.enter_context(team.connected())
+        if group.address is not None:
+            stack.enter_context(group.connected())
         try:
             part = set_up(stack)
         except UserError as error:
-            if team.address is not None:
-                team.share(error)
+            if group.address is not None:
+                group.share(error)
             raise
-        if team.address is None and team.size > 1:
+        if group.address is None and group.size > 1:
             if isinstance(part, Result):
                 return part
-            stack.enter_context(team.started())
-        return _take(team.share(part), team)
+            stack.enter_context(group.started())
+        return _take(group.share(part), group)
 
 
-def follow(team: Team) -> Result:
+def follow(group: ProcessGroup) -> Result:
     logging.getLogger("budgetlm").setLevel(logging.ERROR)  # the leader speaks for all
-    with team.connected():
-        return _take(team.share(), team)
+    with group.connected():
+        return _take(group.share(), group)
 
 
-def _take(part: Part | Result | UserError, team: Team) -> Result:
+def _take(part: Segment | Result | UserError, group: ProcessGroup) -> Result:
     if isinstance(part, UserError):
         raise part
-    return part if isinstance(part, Result) else Session(part, team).train()
+    return part if isinstance(part, Result) else Session(part, group).train()

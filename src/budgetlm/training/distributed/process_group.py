@@ -31,7 +31,7 @@ class _Slurm(SLURMEnvironment):
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
     local_rank: int = 0
@@ -39,27 +39,27 @@ class Team:
     """Where the ranks meet. None until the leader has started them itself."""
 
     @classmethod
-    def find(cls, devices: int | None, usual: int = 1) -> "Team":
+    def find(cls, devices: int | None, usual: int = 1) -> "ProcessGroup":
         """The team of the launcher that started this process, or else one still to be started."""
         if devices is not None and not 1 <= devices <= MOST_DEVICES:
             raise UserError(f"--devices must be between 1 and {MOST_DEVICES}, not {devices}.")
         env = os.environ
         if {"RANK", "MASTER_ADDR"} <= env.keys() and int(env.get("WORLD_SIZE", 1)) > 1:
             local_rank = int(env.get("LOCAL_RANK", 0))
-            team = cls(int(env["RANK"]), int(env["WORLD_SIZE"]), local_rank, "env://")
+            group = cls(int(env["RANK"]), int(env["WORLD_SIZE"]), local_rank, "env://")
         elif int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:  # set by srun, but not by sbatch alone
             slurm = _Slurm(auto_requeue=False)
             address = f"tcp://{slurm.main_address}:{slurm.main_port}"
             tasks = int(env["SLURM_STEP_NUM_TASKS"])
-            team = cls(slurm.global_rank(), tasks, slurm.local_rank(), address)
+            group = cls(slurm.global_rank(), tasks, slurm.local_rank(), address)
         else:
             return cls(size=devices or usual)
-        if devices not in (None, team.size):
+        if devices not in (None, group.size):
             raise UserError(
-                f"The launcher started {team.size} processes, but --devices is {devices}. "
+                f"The launcher started {group.size} processes, but --devices is {devices}. "
                 "Leave --devices out."
             )
-        return team
+        return group
 
     def own(self, hardware: Hardware) -> Hardware:
         """This process's device. Slurm may show each task only its own GPU."""
@@ -130,7 +130,7 @@ class Team:
                     if any(worker.poll() is not None for worker in workers):
                         raise UserError("A second process could not start. Its message is above.")
                     time.sleep(0.05)
-                with local_team(meeting, self.size, 0).connected():
+                with local_group(meeting, self.size, 0).connected():
                     yield
             finally:
                 torch.set_num_threads(threads)
@@ -138,5 +138,5 @@ class Team:
                     worker.communicate()  # closes its stdin, which ends it
 
 
-def local_team(meeting: str, size: int, rank: int) -> Team:
-    return Team(rank, size, rank, (Path(meeting) / "store").as_uri())
+def local_group(meeting: str, size: int, rank: int) -> ProcessGroup:
+    return ProcessGroup(rank, size, rank, (Path(meeting) / "store").as_uri())

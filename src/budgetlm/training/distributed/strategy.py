@@ -8,15 +8,15 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 
-from budgetlm.training.distributed.process_group import Team
+from budgetlm.training.distributed.process_group import ProcessGroup
 
 
 class _OneDeviceNodes(LightningEnvironment):
     """Each process has chosen its device, so to Lightning it is a node with one device."""
 
-    def __init__(self, team: Team) -> None:
+    def __init__(self, group: ProcessGroup) -> None:
         super().__init__()
-        self._rank = team.rank
+        self._rank = group.rank
 
     @property
     def creates_processes_externally(self) -> bool:
@@ -45,13 +45,13 @@ class _SummedOnce(DDPStrategy):
             dist.broadcast(weight, src=0)
 
 
-def trainer_options(team: Team) -> dict[str, Any]:
-    if team.size == 1:
+def trainer_options(group: ProcessGroup) -> dict[str, Any]:
+    if group.size == 1:
         return {}
     return {
         "strategy": _SummedOnce(),
-        "num_nodes": team.size,
-        "plugins": [_OneDeviceNodes(team)],
+        "num_nodes": group.size,
+        "plugins": [_OneDeviceNodes(group)],
         "use_distributed_sampler": False,
     }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from budgetlm.errors import UserError
 from budgetlm.training.distributed.launch import follow
-from budgetlm.training.distributed.process_group import local_team
+from budgetlm.training.distributed.process_group import local_group
 from budgetlm.training.session import Interrupted
 
 
@@ -21,7 +21,7 @@ def main(meeting: str, size: str, rank: str) -> None:
     threading.Thread(target=_end_with_leader, daemon=True).start()
     (Path(meeting) / f"ready-{rank}").touch()
     with suppress(Interrupted, UserError):  # the leader reports both
-        follow(local_team(meeting, int(size), int(rank)))
+        follow(local_group(meeting, int(size), int(rank)))
 
 
 if __name__ == "__main__":
