@@ -20,6 +20,7 @@ import torch
 
 import budgetlm
 from budgetlm.data.cache import corpus_for
+from budgetlm.data.config import DataConfig
 from budgetlm.data.readers.sources import EMBEDDED
 from budgetlm.data.tokenizer import special_ids
 from budgetlm.recipe.files import override_table
@@ -29,7 +30,7 @@ FACTS = {"status", "val_loss", "steps", "tokens", "train_s"}
 
 
 def write_training_documents(path: Path) -> Path:
-    corpus = corpus_for(EMBEDDED)
+    corpus = corpus_for(DataConfig.of(EMBEDDED))
     ids = corpus.train.rows(np.arange(1), len(corpus.train))[0]
     documents = np.split(ids, np.flatnonzero(ids == special_ids(corpus.tokenizer).cls)[1:])
     texts = corpus.tokenizer.decode_batch([document.tolist() for document in documents])

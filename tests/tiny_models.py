@@ -42,7 +42,7 @@ def unlike_recipes():
 def tiny_model(name, **changes):
     """With every weight disturbed, since a branch that starts at zero would hide its faults."""
     torch.manual_seed(0)
-    model = tiny_recipe(name, **changes).model.build()
+    model = tiny_recipe(name, **changes).build_model()
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
@@ -51,7 +51,7 @@ def tiny_model(name, **changes):
 
 def examples(name):
     rows = np.random.default_rng(0).integers(4, 64, (4, 32))
-    return tiny_recipe(name).objective.examples(rows, VOCABULARY, seed=0, first_row=0)
+    return tiny_recipe(name).objective.examples(rows, VOCABULARY, seed=0, first_index=0)
 
 
 def training_loss(name, model, batch):

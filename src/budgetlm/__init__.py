@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from budgetlm.leaderboard import compare as compare
     from budgetlm.planning.api import plan as plan
     from budgetlm.planning.doctor import doctor as doctor
+    from budgetlm.recipe import Recipe as Recipe
     from budgetlm.recipe.description import describe as describe
     from budgetlm.reports import report as report
     from budgetlm.runs import load_run as load_run
@@ -35,6 +36,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Interrupted": "budgetlm.training.session",
+    "Recipe": "budgetlm.recipe",
     "bench": "budgetlm.benchmarking.api",
     "check_glue": "budgetlm.evaluation.api",
     "compare": "budgetlm.leaderboard",

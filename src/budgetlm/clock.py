@@ -59,6 +59,16 @@ def budget_words(seconds: float | None, tokens: int | None) -> str:
     return f"{amount} {unit.removesuffix('s') if amount == '1' else unit}"
 
 
+def job_limit_s(seconds: float | None, hours: float | None) -> float | None:
+    """Check `--job-seconds` and `--job-hours`, and return the limit that they set, if any."""
+    if seconds is not None and hours is not None:
+        raise UserError("Give --job-seconds or --job-hours, not both.")
+    limit_s = seconds if hours is None else 3600 * hours
+    if limit_s is not None and not 0 < limit_s < float("inf"):
+        raise UserError("--job-seconds and --job-hours must be above zero.")
+    return limit_s
+
+
 def _nothing_queued() -> None:
     pass
 

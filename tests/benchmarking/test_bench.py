@@ -91,8 +91,8 @@ def test_without_compiling_neither_side_does(made_up_times):
 def test_the_usual_shape_yields_to_the_recipe_and_its_batch_only_to_set():
     usual, crammed = (setting.steady_recipe(name, None, CPU) for name in ("default", "crammed"))
     assert (usual.model.depth, usual.model.width, usual.model.vocab_size) == (4, 256, 8192)
-    assert (crammed.model.depth, crammed.batch.rows(0.0), usual.batch.size) == (16, 32, 32)
-    assert setting.steady_recipe("crammed", ["batch.size=5"], CPU).batch.rows(0.0) == 5
+    assert (crammed.model.depth, crammed.batch.size_at(0.0), usual.batch.size) == (16, 32, 32)
+    assert setting.steady_recipe("crammed", ["batch.size=5"], CPU).batch.size_at(0.0) == 5
 
 
 @pytest.mark.parametrize("name", PEERS)
@@ -138,7 +138,7 @@ def test_a_loop_trains_one_whole_batch_between_two_calls(entry, loop, tmp_path, 
 def test_a_real_run_takes_turns_in_its_own_process_and_its_failure_is_named(entry, tmp_path):
     with contender(entry) as ours:
         assert ours.step_s() > 0 and len(ours.start.warm_up_s) == 2
-        assert ours.start.peak_memory_bytes > 16 * count_params(entry.recipe.model).total
+        assert ours.start.peak_memory_bytes > 16 * entry.recipe.params.total
     lost = entry.model_copy(update={"corpus": tmp_path / "gone"})
     with pytest.raises(Failed, match=r"budgetlm, eager failed: .*gone"), contender(lost):
         pass

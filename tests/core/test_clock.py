@@ -79,14 +79,20 @@ def test_a_suspended_process_is_not_charged_but_a_busy_one_is():
 def test_crammeds_schedule_and_ramp():
     schedule, batch = Schedule(start=0.25, warmup=0.75, decay=0.25), BatchSpec(size=8192, ramp=0.6)
     assert [schedule.factor(p) for p in (0, 0.375, 0.75, 0.875, 1)] == [0.25, 0.625, 1, 0.5, 0]
-    assert [batch.rows(p) for p in (0, 0.3, 0.6, 1)] == [128, 4096, 8192, 8192]
+    assert [batch.size_at(p) for p in (0, 0.3, 0.6, 1)] == [128, 4096, 8192, 8192]
 
 
 @seeded
 @given(st.integers(1, 5000), st.none() | st.integers(1, 500), *[st.floats(0, 1)] * 3)
 def test_a_ramp_only_grows(size, start, ramp, one, other):
     batch = BatchSpec(size=size, start=start, ramp=ramp)
-    assert 1 <= batch.rows(min(one, other)) <= batch.rows(max(one, other)) <= batch.rows(1) == size
+    assert (
+        1
+        <= batch.size_at(min(one, other))
+        <= batch.size_at(max(one, other))
+        <= batch.size_at(1)
+        == size
+    )
 
 
 @pytest.mark.parametrize(

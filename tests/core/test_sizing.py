@@ -5,7 +5,6 @@ import torch
 
 from budgetlm import UserError
 from budgetlm.clock import Budget
-from budgetlm.model.counting import count_params
 from budgetlm.recipe.files import load_table
 from budgetlm.recipe.sizing import rate_scale, size
 from budgetlm.runtime.devices import device_spec, named_device
@@ -55,14 +54,14 @@ def test_the_rate_follows_width_batch_and_duration():
 
 def test_more_tokens_never_buy_a_smaller_model_or_batch():
     recipes = [sized(Budget(tokens=10**power)).recipe for power in range(5, 11)]
-    for sizes in ([count_params(r.model).total for r in recipes], [r.batch.size for r in recipes]):
+    for sizes in ([r.params.total for r in recipes], [r.batch.size for r in recipes]):
         assert sizes == sorted(sizes) and sizes[-1] > 10 * sizes[0]
 
 
 @pytest.mark.parametrize(("cores", "gigabytes"), [(48, 16), (84, 48)], ids=["A4000", "A6000"])
 def test_a_day_on_crammings_cards_gets_a_model_of_its_size(monkeypatch, cores, gigabytes):
     recipe = sized(DAY, card(monkeypatch, (8, 6), cores, gigabytes)).recipe
-    assert 50e6 < count_params(recipe.model).total < 150e6
+    assert 50e6 < recipe.params.total < 150e6
 
 
 def test_a_listed_card_gets_what_was_planned_for_it_but_its_laptop_namesake_less(monkeypatch):
@@ -74,9 +73,9 @@ def test_a_listed_card_gets_what_was_planned_for_it_but_its_laptop_namesake_less
 
 def test_little_memory_or_little_text_holds_the_model_back(monkeypatch):
     small_card = sized(DAY, card(monkeypatch, (9, 0), 132, 4)).recipe
-    assert count_params(small_card.model).total * 20 < 4 * 2**30
+    assert small_card.params.total * 20 < 4 * 2**30
     small_text = sized(DAY, card(monkeypatch, (9, 0), 132, 80), corpus_tokens=5e6).recipe
-    assert count_params(small_text.model).non_embedding <= 5e6
+    assert small_text.params.non_embedding <= 5e6
 
 
 def test_a_set_key_is_pinned_and_the_rest_adapts():

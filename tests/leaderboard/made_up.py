@@ -10,7 +10,6 @@ from budgetlm.evaluation.results import EVALUATIONS, Evaluation, ModelInfo, Task
 from budgetlm.io.files import content_hash, write_stored
 from budgetlm.leaderboard import add, official
 from budgetlm.leaderboard.submission import checksum
-from budgetlm.model.counting import count_params
 from budgetlm.recipe import Recipe, recipe_hash
 from budgetlm.runs.schema import Calibration, Environment, Metric, Result
 
@@ -71,7 +70,7 @@ def run(
         tokens_per_s=steps * 1024 / train_s,
         val_loss=loss,
         unigram_loss=7.0,
-        params=count_params(recipe_.model),
+        params=recipe_.params,
         recipe_name=recipe_.name,
         recipe_hash=recipe_hash(stored),
         data_fingerprint=track.source.fingerprint or "f" * 16,

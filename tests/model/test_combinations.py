@@ -52,7 +52,7 @@ def test_whatever_loads_takes_a_step_and_ignores_padding_and_the_future(seed):
         other = torch.cat([ids[:, :13], ids[:, 13:].flip(1)], dim=1)
         assert_close(model.logits(other)[:, :13], model.logits(ids)[:, :13], **close)
 
-    batch = objective.examples(ids.numpy(), VOCABULARY, seed=0, first_row=0)
+    batch = objective.examples(ids.numpy(), VOCABULARY, seed=0, first_index=0)
     inputs = Inputs(batch, None, objective.noise(ids.shape, 0, 0))
     summed, others = objective.losses(model.train(), inputs)
     sum(others, summed).backward()

@@ -65,7 +65,7 @@ def test_the_loss_is_that_of_the_logits(name):
 def test_the_target_cannot_leak_into_its_own_prediction(name):
     objective, model = tiny_recipe(name).objective, tiny_model(name)
     rows = np.random.default_rng(0).integers(4, 60, (4, 32))
-    first = objective.examples(rows, VOCABULARY, seed=0, first_row=0)
+    first = objective.examples(rows, VOCABULARY, seed=0, first_index=0)
     if objective.kind == "causal":
         later = torch.arange(32) > 10
         seen, unseen = (
@@ -76,7 +76,7 @@ def test_the_target_cannot_leak_into_its_own_prediction(name):
         assert not torch.equal(seen[:, 11], unseen[:, 11])
         return
     hidden = first.ids.numpy() == VOCABULARY.mask
-    second = objective.examples(rows + hidden, VOCABULARY, seed=0, first_row=0)
+    second = objective.examples(rows + hidden, VOCABULARY, seed=0, first_index=0)
     assert (first.targets != second.targets).sum() == hidden.sum() > 0
     assert torch.equal(
         model.logits(first.ids, first.positions), model.logits(second.ids, second.positions)

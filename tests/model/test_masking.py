@@ -14,8 +14,8 @@ from tiny_models import VOCABULARY
 def test_masks_follow_a_rows_place_and_spare_special_tokens(seed, rate, cut, first):
     objective = Masked(rate=rate, random=0.1, keep=0.1)
     rows = np.random.default_rng(seed).integers(0, 12, (6, 16))
-    whole = objective.examples(rows, VOCABULARY, seed=seed, first_row=first)
-    rest = objective.examples(rows[cut:], VOCABULARY, seed=seed, first_row=first + cut)
+    whole = objective.examples(rows, VOCABULARY, seed=seed, first_index=first)
+    rest = objective.examples(rows[cut:], VOCABULARY, seed=seed, first_index=first + cut)
     assert all(torch.equal(a[cut:], b) for a, b in zip(whole, rest, strict=True))
     for row, ids, positions, targets in zip(torch.from_numpy(rows), *whole, strict=True):
         chosen = positions[targets != IGNORED]
@@ -27,7 +27,7 @@ def test_masks_follow_a_rows_place_and_spare_special_tokens(seed, rate, cut, fir
 def test_replacements_come_in_the_shares_asked_for():
     rows = np.full((2000, 40), 9)
     ids, positions, _ = Masked(rate=0.25, random=0.1, keep=0.1).examples(
-        rows, VOCABULARY, seed=0, first_row=0
+        rows, VOCABULARY, seed=0, first_index=0
     )
     shown = ids.gather(1, positions)
     assert (shown == 3).float().mean() == pytest.approx(0.8, abs=0.01)
@@ -40,7 +40,7 @@ def test_a_moving_rate_keeps_its_shape():
     objective, rows = Masked(rate=0.5, final_rate=0.25), np.full((1, 32), 9)
     for progress, count in [(0.0, 16), (0.5, 12), (1.0, 8)]:
         ids, _, targets = objective.examples(
-            rows, VOCABULARY, seed=0, first_row=0, progress=progress, slots=objective.most(32)
+            rows, VOCABULARY, seed=0, first_index=0, progress=progress, slots=objective.most(32)
         )
         assert targets.shape == (1, 16)
         assert (targets != IGNORED).sum() == (ids == 3).sum() == count

@@ -109,7 +109,7 @@ def test_a_kind_can_stand_in_some_layers_and_is_imported_only_when_named(site):
     assert "pooling" not in sys.modules
     recipe = tiny_recipe("default", **{"model.layers": [{"at": [1], "mixer": {"kind": "pooling"}}]})
     again = type(recipe).model_validate_json(recipe.model_dump_json())
-    names = [type(block.mixer).__name__ for block in again.model.build().encoder.stack.blocks]
+    names = [type(block.mixer).__name__ for block in again.build_model().encoder.stack.blocks]
     assert again == recipe and names == ["Pool", "NeighbourAttention", "NeighbourAttention"]
 
 

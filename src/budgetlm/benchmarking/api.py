@@ -16,13 +16,13 @@ from budgetlm.benchmarking.entries import AGAINST, ENDLESS_STEPS, Entry, Loop
 from budgetlm.errors import UserError, require_extra, suggest
 from budgetlm.io.logs import logs_from
 from budgetlm.model.compile import cache_state, missing_tool
-from budgetlm.model.counting import Params, count_params
+from budgetlm.model.counting import Params
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Overrides
 from budgetlm.runtime.hardware import Hardware, Precision, choose_hardware
 from budgetlm.spec import Spec
 from budgetlm.training import calibration
-from budgetlm.training.batches import CorpusStream
+from budgetlm.training.step import TrainingStep
 
 log = logging.getLogger(__name__)
 
@@ -97,9 +97,7 @@ def bench(
         own = setting.with_whole_softmax(setting.with_micro_batch(own, corpus, hardware))
         timed = setting.with_adamw(own)
         with hardware.in_use():
-            latency_ms = calibration.latency_ms(
-                timed.model.build().to(hardware.device), CorpusStream(corpus, timed, 0), hardware
-            )
+            latency_ms = calibration.latency_ms(TrainingStep.for_timing(timed, hardware, corpus))
         hardware.free_bytes()
 
         def entry(loop: Loop, compiled: bool, recipe: Recipe = timed) -> Entry:
@@ -136,7 +134,7 @@ def bench(
     step_flops, (first_s, second_s) = tokens * timed.flops_per_token, ours.start.warm_up_s
     return Bench(
         recipe=timed,
-        params=count_params(timed.model),
+        params=timed.params,
         device=hardware.name,
         precision=hardware.precision,
         threads=torch.get_num_threads(),

@@ -8,7 +8,6 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from budgetlm.data.corpus import Corpus, open_corpus
 from budgetlm.data.prepare.api import prepare
 from budgetlm.data.tokenizer import SPECIALS
-from budgetlm.model.counting import count_params
 from budgetlm.objective.masked import Masking
 from budgetlm.optim import AdamW
 from budgetlm.recipe import Recipe
@@ -17,8 +16,8 @@ from budgetlm.recipe.files import Overrides, load_table, merge, override_table
 from budgetlm.recipe.sizing import size
 from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.hardware import Hardware
-from budgetlm.training.batches import CorpusStream
 from budgetlm.training.memory import fit_micro_batch, require_room
+from budgetlm.training.step import TrainingStep
 
 USUAL = {
     "cpu": ({"depth": 4, "width": 256, "vocab_size": 8192}, 32),
@@ -37,7 +36,7 @@ def steady_recipe(recipe: str | Path, overrides: Overrides, hardware: Hardware) 
     if isinstance(asked := override_table(overrides).get("batch", {}), dict):
         table = merge(table, {"batch": {"size": asked.get("size", rows)}})
     found = size(table, USUAL_BUDGET, device_spec(hardware)).recipe
-    require_room(count_params(found.model), hardware)
+    require_room(found.params, hardware)
     steady = {
         "batch": found.batch.model_copy(update={"ramp": 0.0}),
         "schedule": found.schedule.model_copy(update={"warmup": 0.0}),
@@ -63,9 +62,8 @@ def with_adamw(recipe: Recipe) -> Recipe:
 def with_micro_batch(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Recipe:
     """One that divides the batch, and that leaves room for a peer that needs twice the memory."""
     with hardware.in_use():
-        model = recipe.model.build().to(hardware.device)
-        stream = CorpusStream(corpus, with_whole_softmax(recipe), 0)
-        most = fit_micro_batch(model, stream, hardware, 1, compiled=False, share=0.4)
+        step = TrainingStep.for_timing(with_whole_softmax(recipe), hardware, corpus)
+        most = fit_micro_batch(step, share=0.4)
     micro = next(rows for rows in range(most, 0, -1) if recipe.batch.size % rows == 0)
     return recipe.model_copy(update={"batch": recipe.batch.model_copy(update={"micro": micro})})
 

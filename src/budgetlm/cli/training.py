@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -22,20 +22,29 @@ from budgetlm.cli.common import (
     Tokens,
     print_json,
 )
-from budgetlm.cli.eval_after_train import Eval, EvalAfterTrain, EvalData, EvalProtocol, EvalSuite
-from budgetlm.clock import Budget
-from budgetlm.errors import UserError
+from budgetlm.clock import Budget, job_limit_s
 from budgetlm.io.terminal import outlive_the_terminal
 from budgetlm.io.text import duration
 
 if TYPE_CHECKING:
     from budgetlm.runs.schema import Result
+    from budgetlm.training.eval_after_train import EvalAfterTrain
 
 Devices = Annotated[int | None, typer.Option(help="Train on this many GPUs or CPU processes.")]
 JobSeconds = Annotated[
     float | None, typer.Option(help="Save and exit within this time; `resume` carries on.")
 ]
 JobHours = Annotated[float | None, typer.Option(help="The same, in hours.")]
+Eval = Annotated[bool, typer.Option("--eval", help="Evaluate the model when the clock stops.")]
+EvalSuite = Annotated[
+    str | None, typer.Option(help="Default: glue. small suits models trained for minutes.")
+]
+EvalData = Annotated[
+    Path | None, typer.Option(help="A local copy of the tasks (default: download them).")
+]
+EvalProtocol = Annotated[
+    str | None, typer.Option(help="Default: the suite's own, or quick for glue on a CPU.")
+]
 
 
 def train(
@@ -77,52 +86,22 @@ def train(
     loggers: Annotated[
         list[str] | None, typer.Option("--logger", help="Also log to tensorboard or wandb.")
     ] = None,
-    then_eval: Eval = False,
+    eval: Eval = False,
     eval_suite: EvalSuite = None,
     eval_data: EvalData = None,
     eval_protocol: EvalProtocol = None,
     as_json: Json = False,
 ) -> None:
     """Train an encoder for a fixed time or number of tokens."""
-    job_left = _job_timer(job_seconds, job_hours)
+    options, began = dict(locals()), time.monotonic()
     Budget.of(hours, minutes, seconds, tokens)  # before the slow imports
+    job_limit_s(job_seconds, job_hours)
     outlive_the_terminal()
     from budgetlm.runs.folder import new_folder_name
     from budgetlm.training import api
 
     folder = out or new_folder_name()
-    sequel = EvalAfterTrain.checked(
-        then_eval, eval_suite, eval_data, eval_protocol, device, job_left() is not None
-    )
-    _report(
-        lambda: api.train(
-            hours=hours,
-            minutes=minutes,
-            seconds=seconds,
-            tokens=tokens,
-            recipe=recipe,
-            init=init,
-            overrides=overrides,
-            data=data,
-            out=folder,
-            seed=seed,
-            device=device,
-            devices=devices,
-            precision=precision,
-            compile=compile,
-            checkpoint_seconds=checkpoint_seconds,
-            job_seconds=job_left(),
-            validation=validation,
-            vocab_size=vocab_size,
-            tokenizer=tokenizer,
-            text_column=text_column,
-            encoding=encoding,
-            loggers=loggers or (),
-        ),
-        folder,
-        sequel,
-        as_json,
-    )
+    _run(api.train, options | {"out": folder}, folder, device, began)
 
 
 def resume(
@@ -134,91 +113,95 @@ def resume(
     devices: Devices = None,
     job_seconds: JobSeconds = None,
     job_hours: JobHours = None,
-    then_eval: Eval = False,
+    eval: Eval = False,
     eval_suite: EvalSuite = None,
     eval_data: EvalData = None,
     eval_protocol: EvalProtocol = None,
     as_json: Json = False,
 ) -> None:
     """Carry on with what is left of a run's budget."""
-    job_left = _job_timer(job_seconds, job_hours)
+    options, began = dict(locals()), time.monotonic()
+    job_limit_s(job_seconds, job_hours)
     outlive_the_terminal()
     from budgetlm.runs import load_run
     from budgetlm.training import api
 
-    where = device or load_run(run).config.device
-    sequel = EvalAfterTrain.checked(
-        then_eval, eval_suite, eval_data, eval_protocol, where, job_left() is not None
-    )
-    _report(
-        lambda: api.resume(run, data=data, device=device, devices=devices, job_seconds=job_left()),
-        run,
-        sequel,
-        as_json,
-    )
+    _run(api.resume, options, run, device or load_run(run).config.device, began)
 
 
-def _job_timer(seconds: float | None, hours: float | None) -> Callable[[], float | None]:
-    """What is left of the job when called. A scheduler also counts the time spent importing."""
-    if seconds is not None and hours is not None:
-        raise UserError("Give --job-seconds or --job-hours, not both.")
-    limit_s, began = seconds if hours is None else 3600 * hours, time.monotonic()
-    if limit_s is not None and not 0 < limit_s < float("inf"):
-        raise UserError("--job-seconds and --job-hours must be above zero.")
-    return lambda: limit_s and max(sys.float_info.min, limit_s - (time.monotonic() - began))
-
-
-def _report(
-    work: Callable[[], "Result"], folder: Path, sequel: EvalAfterTrain | None, as_json: bool
+def _run(
+    function: Callable[..., "Result"],
+    options: dict[str, Any],
+    folder: Path,
+    device: str,
+    began: float,
 ) -> None:
+    """Train, print the result, and only then evaluate, so that a failure cannot hide the result."""
+    from budgetlm.training.api import eval_after_train
     from budgetlm.training.distributed.process_group import ProcessGroup
     from budgetlm.training.session import Interrupted
 
+    as_json = options.pop("as_json")
+    limit_s = job_limit_s(options.pop("job_seconds"), options.pop("job_hours"))
+    asked = [options.pop(key) for key in ("eval", "eval_suite", "eval_data", "eval_protocol")]
+    wanted, suite, data, protocol = asked
+    then = eval_after_train(wanted, suite, data, protocol, device, limit_s)
+    if limit_s is not None:  # a scheduler also counts the time spent importing
+        options["job_seconds"] = max(sys.float_info.min, limit_s - (time.monotonic() - began))
     try:
-        result = work()
+        result = function(**options)
         status = 1 if result.status == "diverged" else 0
     except Interrupted as interruption:
         result, status = interruption.result, 128 + interruption.signal
     if ProcessGroup.find(None).rank:
         raise typer.Exit(status)
     if not as_json:
-        print(_summary(result, folder, sequel))
-    facts = result.model_dump(mode="json")
+        print(_summary(result, folder, then))
     try:
-        if sequel and result.status == "finished":
-            evaluation = sequel.evaluate(folder, show=not as_json)
-            facts["evaluation"] = evaluation.model_dump(mode="json")
-            status = 1 if evaluation.failed else 0
-    finally:  # a failed evaluation does not take the training's result with it
+        if then and result.status == "finished":
+            from budgetlm.evaluation.table import as_table
+
+            result = evaluated = then.evaluate(folder, result)
+            status = 1 if evaluated.evaluation.failed else 0
+            if not as_json:
+                print(f"{as_table(evaluated.evaluation)}\nResult: {evaluated.evaluation.file}")
+    finally:
         if as_json:
-            print_json(facts)
+            print_json(result)
     raise typer.Exit(status)
 
 
-def _summary(result: "Result", folder: Path, sequel: EvalAfterTrain | None) -> str:
+def _summary(result: "Result", folder: Path, then: "EvalAfterTrain | None") -> str:
+    from budgetlm.objective.language import LanguageObjective
     from budgetlm.runs import load_run
 
-    run, model = shlex.quote(str(folder)), load_run(folder).recipe.model
+    run, recipe = shlex.quote(str(folder)), load_run(folder).recipe
     work = f"{result.steps:,} steps and {result.tokens:,} tokens in {duration(result.train_s)}"
     if result.status == "interrupted":
-        return f"Stopped after {work}.\nNext: budgetlm resume {run}{sequel.flags if sequel else ''}"
+        flags = f" {then.flags}" if then else ""
+        return f"Stopped after {work}.\nNext: budgetlm resume {run}{flags}"
     if result.status == "diverged":
         return (
             f"Diverged after {work}; metrics.jsonl has the details.\n"
             "Next: train again with a lower --set optim.lr=..."
         )
     mode = f"compiled in {duration(result.compile_s)}" if result.compiled else "eager"
-    used = f"{result.precision}, {mode}, micro-batches of {result.micro_batch} rows"
+    used = f"{result.precision}, {mode}, micro-batches of {result.micro_batch} sequences"
     if result.skipped_steps:
         used += f", {result.skipped_steps:,} steps skipped, {result.rollbacks} rollbacks"
-    first = f"report {run}" if model.causal else f'fill {run} "The people of the United [MASK]."'
-    suite = " --suite small" if result.device == "cpu" else ""
+    commands = [f"report {run}"]
+    if isinstance(recipe.objective, LanguageObjective):
+        if not recipe.model.causal:
+            commands = [f'fill {run} "The people of the United [MASK]."']
+        if not then:
+            commands.append(
+                f"eval {run} --suite small" if result.device == "cpu" else f"eval {run}"
+            )
+        commands.append(f"export {run} --out models/mine")
     return (
         f"Finished {work}, at {result.tokens_per_s:,.0f} tokens/s.\n"
         f"Used {used}.\n"
-        f"{'Generator' if model.generator else 'Validation'} loss {result.val_loss:.3f}; "
+        f"{recipe.objective.loss_name} {result.val_loss:.3f}; "
         f"token frequencies alone give {result.unigram_loss:.3f}.\n"
-        f"Next: budgetlm {first}\n"
-        + ("" if sequel else f"  or: budgetlm eval {run}{suite}\n")
-        + f"  or: budgetlm export {run} --out models/mine"
+        "Next: budgetlm " + "\n  or: budgetlm ".join(commands)
     )

@@ -3,12 +3,13 @@
 import logging
 from pathlib import Path
 
+from budgetlm.data.config import DataConfig
 from budgetlm.data.corpus import Corpus, open_corpus
 from budgetlm.data.manifest import is_prepared
 from budgetlm.data.prepare.api import fulfil
 from budgetlm.data.prepare.request import make_request
 from budgetlm.data.prepare.stages import Stages
-from budgetlm.data.readers.sources import EMBEDDED, WEB_CORPUS, Sources, as_list
+from budgetlm.data.readers.sources import EMBEDDED, WEB_CORPUS
 from budgetlm.data.readers.textfiles import codec_name
 from budgetlm.data.tokenizer import TRAINABLE, named_tokenizer
 from budgetlm.errors import UserError
@@ -24,32 +25,21 @@ CHARS_PER_TOKEN = 5
 MIN_HUB_CHARS = 50_000_000
 
 
-def corpus_for(
-    sources: Sources | None,
-    *,
-    validation: Sources | None = None,
-    vocab_size: int | None = None,
-    tokenizer: str | Path | None = None,
-    text_column: str | None = None,
-    encoding: str = "utf-8",
-    tokens_wanted: int | None = None,
-) -> Corpus:
-    """`tokens_wanted` is what the run plans to train on.
-
-    It chooses the source when none is named, and how much is taken of a Hub data set.
-    """
-    names = as_list(sources) or [_default_source(tokens_wanted)]
+def corpus_for(data: DataConfig) -> Corpus:
+    """Open a prepared corpus, or else prepare the text into the cache unless it is there."""
+    tokens_wanted = data.tokens_wanted
+    names = data.sources or [_default_source(tokens_wanted)]
     if len(names) == 1 and names[0] and is_prepared(Path(names[0]).expanduser()):
         corpus = open_corpus(names[0])
-        _refuse_contradictions(corpus, validation, vocab_size, tokenizer, text_column, encoding)
+        _refuse_contradictions(corpus, data)
     else:
         request = make_request(
             names,
-            validation=validation,
-            vocab_size=vocab_size,
-            tokenizer=tokenizer,
-            text_column=text_column,
-            encoding=encoding,
+            validation=data.validation,
+            vocab_size=data.vocab_size,
+            tokenizer=data.tokenizer,
+            text_column=data.text_column,
+            encoding=data.encoding,
             stages=Stages(),
             max_hub_chars=None if tokens_wanted is None else hub_chars(tokens_wanted),
         )
@@ -89,21 +79,14 @@ def hub_chars(tokens: int) -> int:
     return next(step * unit for step in (10, 15, 20, 30, 50, 70, 100) if step * unit >= chars)
 
 
-def _refuse_contradictions(
-    corpus: Corpus,
-    validation: Sources | None,
-    vocab_size: int | None,
-    tokenizer: str | Path | None,
-    text_column: str | None,
-    encoding: str,
-) -> None:
-    manifest = corpus.manifest
+def _refuse_contradictions(corpus: Corpus, data: DataConfig) -> None:
+    sizes = None, corpus.manifest.vocab_size, corpus.manifest.vocab_size_asked
     differs = {
-        "--validation": bool(as_list(validation)),
-        "--vocab-size": vocab_size not in (None, manifest.vocab_size, manifest.vocab_size_asked),
-        "--tokenizer": tokenizer is not None and not _has_tokenizer(corpus, tokenizer),
-        "--text-column": text_column is not None,
-        "--encoding": codec_name(encoding) != codec_name("utf-8"),
+        "--validation": bool(data.validation),
+        "--vocab-size": data.vocab_size not in sizes,
+        "--tokenizer": data.tokenizer is not None and not _has_tokenizer(corpus, data.tokenizer),
+        "--text-column": data.text_column is not None,
+        "--encoding": codec_name(data.encoding) != codec_name("utf-8"),
     }
     if flags := [flag for flag, given in differs.items() if given]:
         raise UserError(

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from budgetlm.exporting.checks import check_logits
 from budgetlm.io.logs import logs_from
 from budgetlm.model.architecture import ModelSpec
-from budgetlm.model.detection import DetectingModel
 from budgetlm.model.encoder import LanguageModel
+from budgetlm.objective.replaced.model import DetectingModel
 
 FILE = "onnx/model.onnx"
 _INPUTS = ["input_ids", "attention_mask", "token_type_ids"]

@@ -11,8 +11,6 @@ from budgetlm.evaluation.results import Evaluation, recompute
 from budgetlm.leaderboard.peaks import peak_flops_per_s
 from budgetlm.leaderboard.stored_recipes import MAX_PARAMS, rebuild
 from budgetlm.leaderboard.submission import Submission, checksum, leaves, parse
-from budgetlm.model.counting import count_params
-from budgetlm.model.plugins import origins_of
 from budgetlm.recipe import Recipe, recipe_hash
 from budgetlm.runs.schema import Result
 
@@ -116,12 +114,12 @@ def _recipe(run: Submission) -> Iterator[str]:
         return
     if (found := recipe_hash(run.recipe)) != result.recipe_hash:
         yield f"The recipe's hash is {found}, but the result is for {result.recipe_hash}."
-    for origin in origins_of(recipe.model.components):
+    for origin in recipe.plugins:
         yield (
             f"The {origin.slot} comes from the package {origin.package}, which the board cannot "
             "build. Contribute that kind to budgetlm first."
         )
-    params = count_params(recipe.model)
+    params = recipe.params
     if params.total > MAX_PARAMS:
         yield f"The recipe is too large: the limit is {MAX_PARAMS:,} parameters."
     elif params != result.params:

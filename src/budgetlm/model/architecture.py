@@ -1,12 +1,11 @@
 """The `model` table of a recipe: sizes, and a kind for each of the seven slots."""
 
-from typing import Annotated, Any, Self, TypeGuard
+from typing import Annotated, Any, ClassVar, Self, TypeGuard
 
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from budgetlm.model.assembly import Layer, assemble, covers, layer_at
 from budgetlm.model.component import ComponentSpec
-from budgetlm.model.detection import Generator
 from budgetlm.model.embedding import EmbeddingSpec, Lookup
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.model.ffn import Dense, FFNSpec
@@ -39,7 +38,16 @@ class LayerOverride(Spec):
     ffn_width: Size | None = None
 
 
+class Generator(Spec):
+    """The size of replaced-token detection's generator. Stored recipes hold it under `model`."""
+
+    share: Annotated[float, Field(gt=0, le=1)] = 1 / 3
+    """Its share of the width, the FFN's width and the heads. ELECTRA-Base has a third."""
+
+
 class ModelSpec(Spec):
+    SET_BY_OBJECTIVE: ClassVar[tuple[str, ...]] = ("causal", "generator")
+
     depth: Annotated[int, Field(gt=0, le=MOST_DEPTH)]
     width: Size
     ffn_width: Size
@@ -123,6 +131,7 @@ class ModelSpec(Spec):
         return min((limit for limit in limits if limit is not None), default=None)
 
     def build(self) -> LanguageModel:
+        """Build the encoder and its head. `Recipe.build_model` adds what an objective needs."""
         return assemble(self)
 
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from torch import nn
 
 from budgetlm.model.block import Block
-from budgetlm.model.detection import DetectingModel, GeneratorStack
 from budgetlm.model.encoder import Encoder, LanguageModel
 from budgetlm.model.site import BuildContext
 
@@ -25,23 +24,20 @@ class Layer(NamedTuple):
 
 
 def assemble(spec: "ModelSpec") -> LanguageModel:
-    site = _site(spec, spec.ffn_width)
-    encoder = Encoder(spec.embedding.build(site), spec.position.build(site), *_layers(spec, 1.0))
-    head = spec.head.build(site)
-    if spec.generator is None:
-        return LanguageModel(encoder, head)
-    share = spec.generator.share
-    generator = GeneratorStack(site, _site(spec, spec.ffn_width, share), *_layers(spec, share))
-    return DetectingModel(site, encoder, head, generator)
+    site = build_context(spec, spec.ffn_width)
+    encoder = Encoder(
+        spec.embedding.build(site), spec.position.build(site), *build_layers(spec, 1.0)
+    )
+    return LanguageModel(encoder, spec.head.build(site))
 
 
 def scaled(size: int, share: float) -> int:
     return max(1, round(size * share))
 
 
-def _layers(spec: "ModelSpec", share: float) -> tuple[nn.Module, nn.Module]:
+def build_layers(spec: "ModelSpec", share: float) -> tuple[nn.Module, nn.Module]:
     """The stack and what follows it, at a share of their width."""
-    site = _site(spec, spec.ffn_width, share)
+    site = build_context(spec, spec.ffn_width, share)
     return spec.stack.build(site, partial(_block, spec, share)), spec.residual.build_final(site)
 
 
@@ -62,7 +58,7 @@ def layer_at(spec: "ModelSpec", layer: int) -> Layer:
 
 def _block(spec: "ModelSpec", share: float, layer: int) -> Block:
     own, residual = layer_at(spec, layer), spec.residual
-    site = _site(spec, own.ffn_width, share)
+    site = build_context(spec, own.ffn_width, share)
     mixer = own.mixer.build(residual.branch_site(site, MIXER_MATRICES))
     ffn = own.ffn.build(residual.branch_site(site, FFN_MATRICES))
     return Block(
@@ -73,7 +69,7 @@ def _block(spec: "ModelSpec", share: float, layer: int) -> Block:
     )
 
 
-def _site(spec: "ModelSpec", ffn_width: int, share: float = 1.0) -> BuildContext:
+def build_context(spec: "ModelSpec", ffn_width: int, share: float = 1.0) -> BuildContext:
     return BuildContext(
         vocab_size=spec.vocab_size,
         bands=spec.embedding.bands,

@@ -3,13 +3,13 @@
 import os
 import shutil
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Literal
 
 import torch
 
 from budgetlm.model.block import Block
 from budgetlm.model.encoder import LanguageModel
+from budgetlm.runtime.private_apis import has_compiled_graphs
 
 
 def compile_model(model: LanguageModel, backend: str = "inductor") -> None:
@@ -41,6 +41,4 @@ def missing_tool(device: torch.device) -> str | None:
 
 def cache_state() -> Literal["cold", "warm"]:
     """Whether torch has compiled anything here before. A warm cache saves most of the time."""
-    from torch._inductor.runtime.cache_dir_utils import cache_dir
-
-    return "warm" if any(Path(cache_dir()).glob("fxgraph/*")) else "cold"
+    return "warm" if has_compiled_graphs() else "cold"

@@ -1,5 +1,6 @@
 """Kinds from other installed packages. One is imported only when a recipe names it."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Annotated, Any, NamedTuple
@@ -8,7 +9,7 @@ from pydantic import Field, GetCoreSchemaHandler, TypeAdapter, ValidationError
 from pydantic_core import core_schema
 
 from budgetlm.errors import first_line
-from budgetlm.model.component import ComponentSpec
+from budgetlm.spec import Spec
 
 
 class Origin(NamedTuple):
@@ -17,14 +18,14 @@ class Origin(NamedTuple):
     version: str
 
 
-LOADED: dict[type[ComponentSpec], Origin] = {}
+LOADED: dict[type[Spec], Origin] = {}
 """The kinds imported so far."""
 
 
 class OpenTo:
     """Annotates a slot's union, which then also takes the entry points `budgetlm.<slot>`."""
 
-    def __init__(self, slot: str, base: type[ComponentSpec]) -> None:
+    def __init__(self, slot: str, base: type[Spec]) -> None:
         self.slot, self.base = slot, base
 
     def __get_pydantic_core_schema__(
@@ -45,8 +46,8 @@ class OpenTo:
         return _adapter(self.slot, kind, self.base).validate_python(value)
 
 
-def origins_of(components: list[ComponentSpec]) -> list[Origin]:
-    """Of those that are not budgetlm's own."""
+def origins_of(components: Sequence[Spec]) -> list[Origin]:
+    """Name the package of each component that comes from a plug-in."""
     return [LOADED[type(component)] for component in components if type(component) in LOADED]
 
 
@@ -55,7 +56,7 @@ def installed_kinds(slot: str) -> list[str]:
 
 
 @cache
-def _adapter(slot: str, kind: str, base: type[ComponentSpec]) -> TypeAdapter[Any]:
+def _adapter(slot: str, kind: str, base: type[Spec]) -> TypeAdapter[Any]:
     found = entry_points(group=f"budgetlm.{slot}", name=kind)
     packages = sorted((each.dist.name, each.dist.version) for each in found if each.dist)
     whose = f"the {slot} kind {kind} of {' and '.join(name for name, _ in packages)}"

@@ -1,41 +1,138 @@
-from typing import Annotated
+"""Everything that the training loop asks of an objective."""
 
-from pydantic import Field
-from torch import Tensor
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
-from budgetlm.model.encoder import LanguageModel
-from budgetlm.model.head.losses import IGNORED
-from budgetlm.objective.examples import Inputs
+from torch import Tensor, nn
+
+from budgetlm.data.corpus import Corpus
+from budgetlm.model.architecture import ModelSpec
+from budgetlm.model.counting import Params, on_meta_device
+from budgetlm.model.flops import size
+from budgetlm.objective.examples import vocabulary_of
+from budgetlm.objective.stream import TokenStream
+from budgetlm.objective.validation import held_out, masked_examples, unigram_loss
 from budgetlm.spec import Spec
-
-MOST_PREDICTIONS = 4096
 
 
 class ObjectiveKind(Spec):
-    candidates: Annotated[int, Field(ge=0, le=2**24)] = 0
-    """Train on a softmax over the step's targets and about this many tokens more; 0 for all.
+    """An objective builds the model, makes its batches and computes its losses.
 
-    Validation always takes all.
+    The loop looks inside neither. The model may be any torch module, and a batch may be a tensor
+    or any nest of tuples, lists and dicts of tensors. A subclass must define `build_model`,
+    `batch`, `losses`, `validation_batches` and `validation_loss`.
     """
 
-    def samples(self, predictions: int, vocab_size: int) -> bool:
-        """Whether steps of so many predictions do. Larger ones would save little by it."""
-        fits = predictions <= MOST_PREDICTIONS and self.candidates + predictions <= vocab_size
-        return self.candidates > 0 and fits
+    model_keys: ClassVar[dict[str, Any]] = {}
+    """The keys of `ModelSpec.SET_BY_OBJECTIVE` that this objective turns on, with their values."""
+    loss_name: ClassVar[str] = "Validation loss"
 
-    def noise(self, shape: tuple[int, ...], seed: int, first_row: int) -> Tensor | None:
-        """Random numbers that `losses` needs, as a function of the seed and each row's place."""
+    def check(self, spec: ModelSpec) -> None:
+        """Raise ValueError, naming the fix, if the objective cannot train this model."""
+        for key in spec.SET_BY_OBJECTIVE:
+            name = f"the {getattr(self, 'kind', 'chosen')} objective"
+            if key in self.model_keys and not getattr(spec, key):
+                raise ValueError(
+                    f"{name} needs model.{key}; leave that key out, or change objective.kind"
+                )
+            if key not in self.model_keys and getattr(spec, key):
+                raise ValueError(
+                    f"{name} cannot train a model with model.{key}; leave that key out, or "
+                    "change objective.kind"
+                )
+
+    # The model
+
+    def build_model(self, spec: ModelSpec) -> Any:
+        """Build a torch module with random weights. This must also work on the meta device."""
+        raise NotImplementedError
+
+    def empty_model(self, spec: ModelSpec) -> Any:
+        """Build the model on the meta device, where it takes no memory."""
+        with on_meta_device():
+            return self.build_model(spec)
+
+    def count_params(self, spec: ModelSpec) -> Params:
+        """Count the model's parameters. Those of any `nn.Embedding` count as embeddings."""
+        model = self.empty_model(spec)
+        tables = sum(size(part) for part in model.modules() if isinstance(part, nn.Embedding))
+        return Params(total=size(model), non_embedding=size(model) - tables, active=size(model))
+
+    def flops_per_token(self, spec: ModelSpec, batch_size: int) -> float:
+        """Estimate the FLOPs of a forward and backward pass, for sizing a recipe to a budget."""
+        return 6 * self.count_params(spec).non_embedding
+
+    def initialise(self, model: Any, corpus: Corpus) -> None:
+        """Set a new model's weights from the corpus, before any stored weights replace them."""
+
+    def before_training(self, model: Any) -> None:
+        """Put the model in the form in which it is trained and checkpointed."""
+
+    def after_training(self, model: Any) -> None:
+        """Put the model in the form in which it is saved when the run has finished."""
+
+    def token_tables(self, model: Any) -> list[Tensor]:
+        """List the parts of the token embedding in id order, for `optim.spelling_ratio`."""
+        return []
+
+    def compile(self, model: Any) -> None:
+        """Compile the model in place, without changing any parameter's name."""
+        model.compile()
+
+    # Training
+
+    def batch(self, stream: TokenStream, indices: range, progress: float) -> Any:
+        """Make the batch for the sequences `indices` of the stream.
+
+        For a run to resume exactly, each sequence must depend only on `stream.seed` and its index.
+        """
+        raise NotImplementedError
+
+    def micro_batches(
+        self,
+        stream: TokenStream,
+        step: range,
+        parts: list[range],
+        progress: float,
+        pad_to: int | None = None,
+    ) -> Iterator[Any]:
+        """Yield a batch for each of `parts`, which are this process's share of one step.
+
+        Override this if the batches of a step share something. When the model is compiled,
+        `pad_to` is the size to which they may be padded, so that all have one shape.
+        """
+        for indices in parts:
+            yield self.batch(stream, indices, progress)
+
+    def losses(self, model: Any, batch: Any) -> tuple[Tensor, list[Tensor]]:
+        """Return the loss summed over predictions, and auxiliary losses averaged over sequences."""
+        raise NotImplementedError
+
+    def count(self, length: int, progress: float) -> int:
+        """Return how many predictions one sequence has. The summed loss is divided by them."""
+        return 1
+
+    def rate_at(self, progress: float) -> float | None:
+        """Return the masking rate for `metrics.jsonl`, or None if nothing is masked."""
         return None
 
-    def losses(self, model: LanguageModel, inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
-        """The summed cross-entropy, and other losses to add, each a mean over the rows."""
-        summed, others = model(*inputs.examples, inputs.sample)
-        return summed, means_over_rows(others, inputs.examples.targets)
+    def infer(self, model: Any, batch: Any) -> None:
+        """Run the forward pass whose time is reported as the model's latency."""
+        self.losses(model, batch)
 
+    # Validation
 
-def means_over_rows(losses: list[Tensor], targets: Tensor) -> list[Tensor]:
-    """Of those that have a value for each row. A row with no target only fills a compiled pass."""
-    if not losses:
-        return losses
-    used = (targets != IGNORED).any(1)
-    return [(each * used).sum() / used.sum().clamp(min=1) if each.ndim else each for each in losses]
+    def validation_batches(
+        self, corpus: Corpus, spec: ModelSpec, batch_size: int, most: int
+    ) -> list[Any]:
+        """Make batches of at most `most` held-out sequences, the same ones in every run."""
+        raise NotImplementedError
+
+    def validation_loss(self, model: Any, batch: Any) -> tuple[float, int]:
+        """Return the summed loss on one validation batch, and the number of its predictions."""
+        raise NotImplementedError
+
+    def baseline_loss(self, corpus: Corpus, spec: ModelSpec) -> float:
+        """Return the validation loss of guessing by frequency, stored as `unigram_loss`."""
+        vocabulary = vocabulary_of(corpus.tokenizer)
+        return unigram_loss(corpus, masked_examples(held_out(corpus, spec), vocabulary, 0))

@@ -14,22 +14,22 @@ _STREAM = 1
 
 
 def uniform(seed: int, stream: int, first: int, shape: tuple[int, ...]) -> np.ndarray:
-    """Numbers in [0, 1) from place `first` on, in one of a seed's independent streams."""
+    """Draw numbers in [0, 1) from offset `first` in one of a seed's independent streams."""
     # Raw bits, since numpy keeps only those the same from release to release.
     return (np.random.PCG64([seed, stream]).advance(first).random_raw(shape) >> 40) / 2**24
 
 
 def chances(frequencies: np.ndarray, candidates: int, targets: int) -> np.ndarray:
-    """That each token is in a sample, because it was drawn or because it is a target."""
+    """Return the probability that each token is in a sample, as a draw or as a target."""
     return 1 - (1 - np.minimum(1, candidates * frequencies)) * np.exp(-targets * frequencies)
 
 
 def draw_sample(
-    targets: Tensor, frequencies: np.ndarray, candidates: int, seed: int, place: int
+    targets: Tensor, frequencies: np.ndarray, candidates: int, seed: int, index: int
 ) -> Sample:
-    """A step's targets, and tokens drawn by frequency, `candidates` times over."""
+    """Take a step's targets, and add about `candidates` tokens drawn by frequency."""
     size, wanted = len(frequencies), targets[targets != IGNORED].numpy()
-    taken = uniform(seed, _STREAM, place * size, (size,)) < candidates * frequencies
+    taken = uniform(seed, _STREAM, index * size, (size,)) < candidates * frequencies
     taken[wanted] = True
     tokens = np.flatnonzero(taken)
     log_weights = -np.log(chances(frequencies[tokens], candidates, len(wanted)))

@@ -1,9 +1,9 @@
 from typing import ClassVar, Literal
 
 import torch
+from torch import nn
 from torch.optim import Optimizer
 
-from budgetlm.model.encoder import LanguageModel
 from budgetlm.optim.base import OptimKind
 from budgetlm.spec import NonNegative
 
@@ -24,5 +24,5 @@ class Adafactor(OptimKind):
     clip: NonNegative = 0.0
     """It clips its updates instead."""
 
-    def build(self, model: LanguageModel, dtype: torch.dtype) -> list[Optimizer]:
+    def build(self, model: nn.Module, dtype: torch.dtype) -> list[Optimizer]:
         return [torch.optim.Adafactor(self.groups(model.parameters(), self.lr), lr=self.lr)]

@@ -6,7 +6,6 @@ from pydantic import Field
 from torch import nn
 from torch.optim import Optimizer
 
-from budgetlm.model.encoder import LanguageModel
 from budgetlm.optim.base import OptimKind
 from budgetlm.spec import Positive, Probability
 
@@ -28,5 +27,5 @@ class AdamW(AdamKind):
 
     kind: Literal["adamw"] = "adamw"
 
-    def build(self, model: LanguageModel, dtype: torch.dtype) -> list[Optimizer]:
+    def build(self, model: nn.Module, dtype: torch.dtype) -> list[Optimizer]:
         return [self.adamw(model.parameters(), self.lr)]

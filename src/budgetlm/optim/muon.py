@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from budgetlm.model.encoder import LanguageModel
 from budgetlm.optim.adamw import AdamKind
+from budgetlm.runtime.private_apis import foreach_add_, foreach_lerp_, foreach_mul_
 from budgetlm.spec import Positive, Probability
 
 # A quintic that lifts small singular values fast, and leaves all of them near 1 rather than at 1.
@@ -29,8 +29,8 @@ class Muon(AdamKind):
     even_rows: bool = False
     """Give all neurons updates of one size on average (NorMuon, Li et al., arXiv:2510.05491)."""
 
-    def build(self, model: LanguageModel, dtype: torch.dtype) -> list[Optimizer]:
-        bodies = (part for part in model.children() if part is not model.head)
+    def build(self, model: nn.Module, dtype: torch.dtype) -> list[Optimizer]:
+        bodies = (part for name, part in model.named_children() if name != "head")
         layers = (m for part in bodies for m in part.modules() if isinstance(m, nn.Linear))
         matrices = [layer.weight for layer in layers if layer.out_features > 1]
         taken = set(matrices)
@@ -91,15 +91,15 @@ class MuonOptimizer(Optimizer):
                     self.state[matrix]["momentum"] = torch.zeros_like(matrix)
             averages = [self.state[matrix]["momentum"] for matrix in matrices]
             grads = [matrix.grad for matrix in matrices]
-            torch._foreach_lerp_(averages, grads, 1 - momentum)
+            foreach_lerp_(averages, grads, 1 - momentum)
             nesterov = torch.stack(grads).lerp_(torch.stack(averages), momentum)
             updates = orthogonalize(nesterov.to(self.dtype))
             updates = updates.to(matrices[0].dtype, memory_format=torch.contiguous_format)
             if self.even_rows:
                 updates *= self._row_scales(updates, self.state[matrices[0]])
             rows, columns = matrices[0].shape
-            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
-            torch._foreach_add_(
+            foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+            foreach_add_(
                 matrices, updates.unbind(), alpha=-group["lr"] * max(1, rows / columns) ** 0.5
             )
 

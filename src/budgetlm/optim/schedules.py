@@ -40,7 +40,8 @@ class BatchSpec(Spec):
     start: Rows | None = None
     """The first batch of a ramp, and the step in which it grows: size / 64, or at least 8."""
 
-    def rows(self, progress: float) -> int:
+    def size_at(self, progress: float) -> int:
+        """Return the number of sequences in a step at this point of the run."""
         if progress >= self.ramp:
             return self.size
         start = self.start or max(8, self.size // 64)

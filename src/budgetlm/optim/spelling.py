@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from budgetlm.data.spelling import Features, shared_features, token_features
-from budgetlm.model.encoder import LanguageModel
 from budgetlm.optim.base import OptimKind
 
 STEPS_PER_UPDATE = 4
@@ -59,12 +58,11 @@ class SharedSpelling(Optimizer):
 
 
 def spelling_optimizers(
-    spec: OptimKind, model: LanguageModel, tokenizer: Tokenizer
+    spec: OptimKind, tables: list[Tensor], tokenizer: Tokenizer
 ) -> list[Optimizer]:
-    """One for each band of the token table, if the recipe asks for them."""
-    if not spec.spelling_ratio:
+    """Build an optimiser for each band of the token table, if the recipe asks for them."""
+    if not (spec.spelling_ratio and tables):
         return []
-    tables = [band.vectors for band in model.encoder.embedding.table]
     tokens = iter(token_features(tokenizer, sum(map(len, tables))))
     lr = spec.spelling_ratio * spec.lr
     return [SharedSpelling(table, list(islice(tokens, len(table))), lr) for table in tables]

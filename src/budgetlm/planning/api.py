@@ -8,11 +8,12 @@ from pathlib import Path
 
 from budgetlm.clock import Budget, budget_flag
 from budgetlm.data.cache import corpus_for
+from budgetlm.data.config import DataConfig
 from budgetlm.data.disk import size_text
 from budgetlm.data.readers.sources import Sources, as_list
 from budgetlm.errors import UserError
 from budgetlm.io.text import compact, in_full
-from budgetlm.model.counting import Params, count_params
+from budgetlm.model.counting import Params
 from budgetlm.planning import probes
 from budgetlm.planning.needs import Needs, corpus_needs
 from budgetlm.recipe import Recipe
@@ -83,7 +84,7 @@ def plan(
     latency = _Latencies(here)
 
     def allowed(each: Recipe) -> bool:
-        small = max_params is None or count_params(each.model).total <= max_params
+        small = max_params is None or each.params.total <= max_params
         return small and (max_latency_ms is None or latency(each) <= max_latency_ms)
 
     sizer = partial(size, table, budget, card, vocab_size=needs.vocab_size)
@@ -99,7 +100,7 @@ def plan(
             f"{', '.join(sized.chosen)}: from a rule that was tuned on CPU runs of minutes, and "
             "set to agree with Cramming's 24-hour results"
         )
-    chosen, params = sized.recipe, count_params(sized.recipe.model)
+    chosen, params = sized.recipe, sized.recipe.params
     _require_room(params, card)
     if not allowed(chosen):
         took = f" and takes {in_full(latency(chosen))} ms" if max_latency_ms else ""
@@ -157,7 +158,7 @@ class _Latencies(dict[str, float]):
 def _needs(data: Sources | None, tokens_wanted: int) -> Needs:
     if not as_list(data):
         return corpus_needs(tokens_wanted)
-    corpus = corpus_for(data, tokens_wanted=tokens_wanted)
+    corpus = corpus_for(DataConfig.of(data, tokens_wanted=tokens_wanted))
     return Needs("your own, now prepared", len(corpus.train), corpus.vocab_size, 0, 0)
 
 
@@ -181,16 +182,16 @@ def _by_study(
         )
 
     def loss(each: Sized) -> float:
-        return law.predict(count_params(each.recipe.model).non_embedding, max(1, each.tokens))
+        return law.predict(each.recipe.params.non_embedding, max(1, each.tokens))
 
     options = []
     for shape in sorted({*SHAPES, *((row.depth, row.width) for row in found.rows)}):
         with suppress(UserError):  # the recipe rules this shape out
             options.append(sizer(shapes=[shape]))
     options.sort(key=loss)
-    smallest = min(options, key=lambda each: count_params(each.recipe.model).total)
+    smallest = min(options, key=lambda each: each.recipe.params.total)
     best = next((o for o in options if has_room(o.recipe, card) and allowed(o.recipe)), smallest)
-    within = law.params[0] <= count_params(best.recipe.model).non_embedding <= law.params[1]
+    within = law.params[0] <= best.recipe.params.non_embedding <= law.params[1]
     within &= law.tokens[0] <= best.tokens <= law.tokens[1]
     note = (
         f"size: from the fit of {found.study} (error {law.error:.1%}), "

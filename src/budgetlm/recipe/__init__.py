@@ -2,20 +2,30 @@
 
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import TypeAdapter, ValidationError, model_validator
 
+from budgetlm.errors import UserError
 from budgetlm.io.files import content_hash
 from budgetlm.model.architecture import ModelSpec
-from budgetlm.model.counting import build_empty, training_flops_per_token
+from budgetlm.model.counting import Params
+from budgetlm.model.encoder import LanguageModel
+from budgetlm.model.plugins import Origin, origins_of
 from budgetlm.objective import Masked, ObjectiveSpec
+from budgetlm.objective.language import LanguageObjective
 from budgetlm.optim import OptimSpec
 from budgetlm.optim.schedules import BatchSpec, Schedule
 from budgetlm.spec import Stored
 
+_OBJECTIVE: TypeAdapter[ObjectiveSpec] = TypeAdapter(ObjectiveSpec)
+
 
 class Recipe(Stored):
+    """What is trained and how, with every size filled in. `describe` makes one from a name."""
+
     name: str
+    """By default, the name of the recipe's file."""
     description: str = ""
+    """One line for `budgetlm recipes` and the leaderboard."""
     model: ModelSpec
     objective: ObjectiveSpec = Masked()
     optim: OptimSpec
@@ -26,55 +36,63 @@ class Recipe(Stored):
     @classmethod
     def _follow_objective(cls, data: Any) -> Any:
         match data:
-            case {"model": dict(model), "objective": {"kind": "causal"}}:
-                return data | {"model": {"causal": True} | model}
-            case {"model": dict(model), "objective": {"kind": "replaced"}}:
-                return data | {"model": {"generator": {}} | model}
+            case {"model": dict(model), "objective": objective}:
+                try:
+                    keys = _OBJECTIVE.validate_python(objective).model_keys
+                except ValidationError:
+                    return data  # The field's own validation reports it, under its full key.
+                return data | {"model": keys | model}
         return data
 
     @model_validator(mode="after")
-    def _sees_what_it_may(self) -> Self:
-        if self.model.causal != (wanted := self.objective.kind == "causal"):
-            raise ValueError(
-                f"the {self.objective.kind} objective needs model.causal = {str(wanted).lower()}; "
-                "set that, or change objective.kind"
-            )
-        if (self.model.generator is None) == (self.objective.kind == "replaced"):
-            raise ValueError(
-                "model.generator and the replaced objective each need the other; change "
-                "objective.kind, or start from a model of the same objective"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _head_can_sample(self) -> Self:
-        if self.objective.candidates and not self.model.head.samples:
-            raise ValueError(
-                f"the {self.model.head.kind} head cannot train on a sampled softmax; set "
-                "objective.candidates = 0"
-            )
-        return self
-
-    @model_validator(mode="after")
     def _builds(self) -> Self:
-        """A member refuses a site that it cannot work in by raising ValueError from `build`."""
-        build_empty(self.model)
+        """A component refuses sizes that it cannot work with by raising ValueError from `build`."""
+        self.objective.check(self.model)
+        self.objective.empty_model(self.model)
         return self
+
+    def build_model(self) -> LanguageModel:
+        """Build the model with random weights. A plug-in's objective may build another class."""
+        return self.objective.build_model(self.model)
+
+    def with_model(self, **changes: Any) -> Self:
+        """Copy the recipe with other values for some keys of `model`, without checking them."""
+        return self.model_copy(update={"model": self.model.model_copy(update=changes)})
+
+    def language_objective(self, purpose: str) -> LanguageObjective:
+        """Return the objective, or refuse `purpose` if it does not train budgetlm's encoder."""
+        if not isinstance(self.objective, LanguageObjective):
+            raise UserError(
+                f"The {self.objective.kind} objective trains a model of its own, which budgetlm "
+                f"cannot {purpose}. Open it in Python with budgetlm.load_run(RUN).load_model()."
+            )
+        return self.objective
+
+    @property
+    def params(self) -> Params:
+        """The parameter counts of the whole model that is trained."""
+        return self.objective.count_params(self.model)
+
+    @property
+    def plugins(self) -> list[Origin]:
+        """The origin of each kind that comes from another package."""
+        return origins_of([*self.model.components, self.objective])
 
     @property
     def samples_softmax(self) -> bool:
-        predictions = self.batch.size * self.objective.most(self.model.length)
-        return self.objective.samples(predictions, self.model.vocab_size)
+        """Whether training uses a sampled softmax."""
+        sizes = self.model.length, self.model.vocab_size, self.batch.size
+        objective = self.objective
+        return isinstance(objective, LanguageObjective) and objective.samples_softmax(*sizes)
 
     @property
     def flops_per_token(self) -> float:
-        """That training needs on average. A sampled softmax is taken to be `candidates` wide."""
-        columns = self.objective.candidates if self.samples_softmax else None
-        return training_flops_per_token(self.model, self.objective.mean_rate, columns)
+        """The mean FLOPs of a forward and backward pass for each token of training."""
+        return self.objective.flops_per_token(self.model, self.batch.size)
 
 
 def recipe_hash(data: dict[str, Any]) -> str:
-    """The hash of a recipe's JSON, without the keys that cannot change what is learned."""
+    """Hash a recipe's JSON, without the keys that cannot change what is learned."""
     kept = {key: data[key] for key in data if key not in ("schema", "name", "description")}
     kept["batch"] = {key: value for key, value in data["batch"].items() if key != "micro"}
     return content_hash(kept)

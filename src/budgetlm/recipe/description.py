@@ -1,11 +1,9 @@
 """What a recipe amounts to, worked out without allocating a model or reading any data."""
 
-from pathlib import Path
-
 from budgetlm.clock import Budget
-from budgetlm.model.counting import Params, count_params
+from budgetlm.model.counting import Params
 from budgetlm.recipe import Recipe
-from budgetlm.recipe.files import Overrides, load_table
+from budgetlm.recipe.files import Overrides, RecipeSource, load_table
 from budgetlm.recipe.sizing import size
 from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.hardware import choose_hardware
@@ -22,7 +20,7 @@ class Description(Spec):
 
 
 def describe(
-    recipe: str | Path = "default",
+    recipe: RecipeSource = "default",
     overrides: Overrides = None,
     *,
     hours: float | None = None,
@@ -35,9 +33,9 @@ def describe(
     amounts = (hours, minutes, seconds, tokens)
     budget = USUAL_BUDGET if amounts == (None,) * 4 else Budget.of(*amounts)
     sized = size(load_table(recipe, overrides), budget, device_spec(choose_hardware(device)))
-    params = count_params(sized.recipe.model)
+    params = sized.recipe.params
     return Description(recipe=sized.recipe, params=params, chosen=sized.chosen)
 
 
-def sized_recipe(recipe: str | Path, overrides: Overrides = None) -> Recipe:
+def sized_recipe(recipe: RecipeSource, overrides: Overrides = None) -> Recipe:
     return describe(recipe, overrides).recipe

@@ -12,6 +12,8 @@ from budgetlm.model.architecture import ModelSpec
 from budgetlm.recipe import Recipe
 
 Table = dict[str, Any]
+RecipeSource = str | Path | Recipe
+"""A shipped recipe's name, a TOML or JSON file, a run's folder, or a resolved recipe."""
 Overrides = Sequence[str] | Mapping[str, Any] | None
 """Either `["model.depth=4"]` or `{"model.depth": 4}`."""
 
@@ -33,8 +35,10 @@ def _widened(number: re.Match[str]) -> str:
     return number[0].zfill(6)
 
 
-def load_table(recipe: str | Path, overrides: Overrides = None) -> Table:
-    """The recipe's keys, not yet checked and with its open sizes still missing."""
+def load_table(recipe: RecipeSource, overrides: Overrides = None) -> Table:
+    """Read a recipe's keys. They are not yet checked, and its open sizes are still missing."""
+    if isinstance(recipe, Recipe):
+        return merge(recipe.model_dump(mode="json"), override_table(overrides))
     table = _default_kinds()
     lineage = _lineage(find_recipe(recipe, Path()))
     for _, own in reversed(lineage):

@@ -12,7 +12,6 @@ from functools import partial
 from budgetlm.clock import Budget
 from budgetlm.errors import UserError
 from budgetlm.model.architecture import padded_vocab
-from budgetlm.model.counting import count_params
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Table, merge, short_settings
 from budgetlm.recipe.messages import checked
@@ -96,7 +95,7 @@ def _size(
         return budget.tokens or round((budget.seconds or 0) / seconds_per_token(recipe))
 
     def affordable(recipe: Recipe) -> bool:
-        params = count_params(recipe.model).non_embedding
+        params = recipe.params.non_embedding
         needed = params * TOKENS_PER_PARAM * min(1, params / SMALL_PARAMS)
         fed = needed <= tokens_for(recipe) and params <= corpus_tokens
         return fed and has_room(recipe, card) and allowed(recipe)
@@ -136,7 +135,7 @@ def rate_scale(width: int, batch_tokens: int, tokens: int) -> float:
 
 
 def has_room(recipe: Recipe, card: DeviceSpec) -> bool:
-    return count_params(recipe.model).total * STATE_BYTES_PER_PARAM <= 0.6 * card.total_bytes
+    return recipe.params.total * STATE_BYTES_PER_PARAM <= 0.6 * card.total_bytes
 
 
 def _valid_shapes(table: Table, shapes: Sequence[tuple[int, int]]) -> Iterator[Recipe]:

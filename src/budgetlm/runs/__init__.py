@@ -7,6 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
+from torch import nn
 
 from budgetlm.data.tokenizer import load_tokenizer
 from budgetlm.errors import UserError
@@ -75,14 +76,12 @@ class Run:
             raise UserError(f"{self.folder} diverged, so it has no model. Train with a lower rate.")
         if status != "finished":
             raise self._unfinished()
-        spec = self.recipe.model
-        model = build_empty(
-            spec if dropout is None else spec.model_copy(update={"dropout": dropout})
-        )
+        recipe = self.recipe if dropout is None else self.recipe.with_model(dropout=dropout)
+        model = recipe.objective.empty_model(recipe.model)
         self.load_weights(model, WEIGHTS)
         return model.eval()
 
-    def load_weights(self, model: LanguageModel, name: str) -> None:
+    def load_weights(self, model: nn.Module, name: str) -> None:
         try:
             model.load_state_dict(load_file(self.folder / name), assign=True)
         except (OSError, SafetensorError, RuntimeError):

@@ -16,8 +16,6 @@ from budgetlm.data.corpus import Corpus
 from budgetlm.data.disk import size_text
 from budgetlm.errors import UserError
 from budgetlm.io.files import replacing, write_stored
-from budgetlm.model.counting import count_params
-from budgetlm.model.plugins import origins_of
 from budgetlm.recipe import Recipe
 from budgetlm.runs.schema import Environment, RunConfig
 
@@ -36,7 +34,7 @@ _FIRST_FILES += (runs.FIRST_WEIGHTS, LOCK)
 
 
 def checkpoint_bytes(recipe: Recipe) -> int:
-    return count_params(recipe.model).total * DISK_BYTES_PER_PARAM
+    return recipe.params.total * DISK_BYTES_PER_PARAM
 
 
 def new_folder_name() -> Path:
@@ -122,7 +120,7 @@ def write_start(
             f"Checkpoints need about {size_text(needed)}, but {size_text(free)} is free at "
             f"{folder}. Make room, or choose another disk with --out."
         )
-    added = origins_of(recipe.model.components)
+    added = recipe.plugins
     versions = {name: version(name) for name in LIBRARIES} | {o.package: o.version for o in added}
     environment = Environment(
         python=platform.python_version(),

@@ -1,7 +1,9 @@
 """Use a finished run: its loss on any text, and its guesses for masked words."""
 
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer
@@ -12,13 +14,8 @@ from budgetlm.data.prepare.api import tokenize_sources
 from budgetlm.data.readers.sources import Sources, as_list
 from budgetlm.data.tokenizer import MASK, id_count, special_ids
 from budgetlm.errors import UserError
-from budgetlm.objective.validation import (
-    held_out,
-    masked_batches,
-    mean_loss,
-    row_length,
-    vocabulary_of,
-)
+from budgetlm.objective.examples import vocabulary_of
+from budgetlm.objective.validation import MOST_SEQUENCES, mean_loss, sequence_length
 from budgetlm.runs import load_run
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.spec import Spec
@@ -54,6 +51,7 @@ def loss(
     if batch_size < 1:
         raise UserError(f"--batch-size must be at least 1, not {batch_size}.")
     opened, names = load_run(run), as_list(data)
+    objective = opened.recipe.objective
     model, spec = opened.load_model().to(choose_hardware(device).device), opened.recipe.model
     if len(names) == 1 and is_prepared(Path(names[0]).expanduser()):
         corpus = open_corpus(names[0])
@@ -62,17 +60,20 @@ def loss(
                 f"{names[0]} was prepared with another tokenizer than this run's. Give the text "
                 "itself, or prepare it with --tokenizer RUN."
             )
-        mean, count = mean_loss(model, held_out(corpus, spec, batch_size))
-    else:
-        ids = tokenize_sources(names, opened.tokenizer, text_column=text_column, encoding=encoding)
-        length, vocabulary = row_length(spec), vocabulary_of(opened.tokenizer)
-        whole = len(ids) // length
-        rows, rest = ids[: whole * length].reshape(whole, length), ids[whole * length :]
-        batches = chain(
-            masked_batches(rows, vocabulary, spec, batch_size),
-            masked_batches(rest[None], vocabulary, spec, 1, first_row=whole) if len(rest) else [],
+        batches: Iterable[Any] = objective.validation_batches(
+            corpus, spec, batch_size, MOST_SEQUENCES
         )
-        mean, count = mean_loss(model, batches)
+    else:
+        cut = opened.recipe.language_objective("score on new text").batches_to_validate
+        ids = tokenize_sources(names, opened.tokenizer, text_column=text_column, encoding=encoding)
+        length, vocabulary = sequence_length(spec), vocabulary_of(opened.tokenizer)
+        whole = len(ids) // length
+        sequences, rest = ids[: whole * length].reshape(whole, length), ids[whole * length :]
+        batches = chain(
+            cut(sequences, vocabulary, batch_size),
+            cut(rest[None], vocabulary, 1, first_index=whole) if len(rest) else [],
+        )
+    mean, count = mean_loss(objective.validation_loss, model, batches)
     if not count:
         raise UserError(f"{', '.join(names)} holds no token to predict. Give some text.")
     return Loss(loss=mean, masked_tokens=count)
@@ -87,6 +88,7 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
     if any("\ud800" <= character <= "\udfff" for character in text):
         raise UserError("The text is not valid UTF-8. Check the terminal's encoding.")
     opened = load_run(run)
+    opened.recipe.language_objective(f"use to fill a {MASK}")
     if opened.recipe.model.causal:
         raise UserError(
             f"{opened.folder} was trained to predict the next token, so it cannot fill a {MASK}. "

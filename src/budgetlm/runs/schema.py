@@ -1,7 +1,12 @@
 """What a run stores about itself: `run.json`, `result.json`, `env.json` and `metrics.jsonl`."""
 
+from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
+from budgetlm.clock import Budget
+from budgetlm.data.config import DataConfig
 from budgetlm.model.counting import Params
 from budgetlm.runtime.hardware import Precision
 from budgetlm.spec import Spec, Stored
@@ -9,26 +14,19 @@ from budgetlm.spec import Spec, Stored
 Status = Literal["finished", "interrupted", "diverged"]
 
 
-class CorpusSource(Spec):
-    """Where a run's corpus is, and how to prepare it again if it is gone."""
+class CorpusSource(DataConfig):
+    """Where a run's corpus is, beside the options that prepare it again if it is gone."""
 
     fingerprint: str
     folder: str
     folder_from_run: str
-    """Relative, for a run and a corpus that were moved together."""
-    sources: list[str]
-    validation: list[str]
-    vocab_size: int | None
-    tokenizer: str | None
-    text_column: str | None
-    encoding: str
-    tokens_wanted: int
+    """The relative path, for a run and a corpus that were moved together."""
     public_sources: list[str]
-    """Those that anyone can get: the embedded corpus, and Hub data sets at their commits."""
+    """The sources that anyone can get: the embedded corpus, and Hub data sets at their commits."""
 
 
 class RunConfig(Stored):
-    """What `train` was asked for, which is all that `resume` needs. It holds local paths."""
+    """Everything about a run but its recipe. `run.json` stores it, with local paths."""
 
     run_id: str
     budget_s: float | None
@@ -44,7 +42,19 @@ class RunConfig(Stored):
     continued_from: str | None
     """The id of the run that gave the first weights. None from scratch."""
     first_row: int
-    """Where in the stream the run begins."""
+    """The index in the stream of the run's first sequence."""
+
+    # These hold until the process ends. They are not stored, and `resume` sets them anew.
+    folder: Path = Field(default=Path(), exclude=True)
+    checkpoint: Path | None = Field(default=None, exclude=True)
+    job_ends: float | None = Field(default=None, exclude=True)
+    """When the job must have saved and exited, on the first process's monotonic clock."""
+    quiet: bool = Field(default=False, exclude=True)
+    preparing_s: float = Field(default=0.0, exclude=True)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.budget_s, self.budget_tokens)
 
 
 class Calibration(Spec):
@@ -53,10 +63,12 @@ class Calibration(Spec):
     matmul_flops_per_s: float
     """A fixed large matrix product at the run's precision. It shows a slow or busy machine."""
     latency_ms: float
-    """The encoder's forward pass over one row, eager."""
+    """The encoder's forward pass over one sequence, eager."""
 
 
 class Result(Stored):
+    """The outcome of training, as `result.json` stores it."""
+
     status: Status
     run_id: str
     """Random, so that two copies of one run can be told from two runs."""
@@ -98,6 +110,8 @@ class Result(Stored):
 
 
 class Environment(Stored):
+    """The software that began a run, as `env.json` stores it."""
+
     python: str
     platform: str
     versions: dict[str, str]
@@ -112,7 +126,7 @@ class Metric(Stored):
     loss: float | None = None
     """The mean since the line before, under the recipe's own objective and masking rate."""
     val_loss: float | None = None
-    """On the first held-out rows only, so it differs a little from the result's."""
+    """On the first held-out sequences only, so it differs a little from the result's."""
     lr: float | None = None
     batch_rows: int | None = None
     mask_rate: float | None = None

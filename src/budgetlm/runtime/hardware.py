@@ -6,13 +6,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Literal, TypeVar, cast
 
 import psutil
 import torch
+from lightning_utilities import apply_to_collection
 
 from budgetlm.errors import UserError, suggest
+from budgetlm.runtime.private_apis import onednn_supports_bf16
 
+BatchT = TypeVar("BatchT")
 Precision = Literal["fp32", "bf16", "fp16"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -74,6 +77,16 @@ class Hardware:
         return psutil.virtual_memory().available
 
 
+def to_device(batch: BatchT, device: torch.device) -> BatchT:
+    """Copy every tensor in a nest of tuples, lists and dicts from the CPU to a device."""
+    if device.type == "cpu":
+        return batch
+    # From pinned memory, a copy does not make the host wait for the GPU.
+    return apply_to_collection(
+        batch, torch.Tensor, lambda tensor: tensor.pin_memory().to(device, non_blocking=True)
+    )
+
+
 def _keep_freed_memory() -> None:
     """glibc gives each step's large tensors back to the system, and then faults them in again."""
     if platform.libc_ver()[0] == "glibc":
@@ -116,4 +129,4 @@ def _native_precision(device: torch.device) -> Precision:
     # instruction set, and only the flags tell native from emulated.
     flags = torch.cpu.get_capabilities()
     native = flags.get("avx512_bf16") or flags.get("amx_bf16")
-    return "bf16" if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else "fp32"
+    return "bf16" if native and onednn_supports_bf16() else "fp32"

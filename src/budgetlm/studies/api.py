@@ -5,13 +5,13 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from budgetlm.clock import Budget
 from budgetlm.data.cache import corpus_for
+from budgetlm.data.config import DataConfig
 from budgetlm.data.readers.sources import Sources
 from budgetlm.data.tokenizer import BPE_1
 from budgetlm.errors import UserError
@@ -188,13 +188,11 @@ def _with_data(
             check_tasks(scoring.suite, scoring.tasks, scoring.protocol_name, layout.task_data)
         except UserError as error:
             raise UserError(str(error).replace("--data", "--eval-data")) from None
-    prepare = partial(
-        corpus_for, sources, vocab_size=vocab_size, tokens_wanted=layout.tokens_wanted
-    )
-    corpus = prepare()
+    data = DataConfig.of(sources, vocab_size=vocab_size, tokens_wanted=layout.tokens_wanted)
+    corpus = corpus_for(data)
     if layout.fingerprint not in ("", corpus.fingerprint):
         with suppress(UserError):  # the sweep may be older than today's tokenizer
-            corpus = prepare(tokenizer=BPE_1)
+            corpus = corpus_for(data.model_copy(update={"tokenizer": BPE_1}))
     if layout.fingerprint not in ("", corpus.fingerprint):
         raise UserError(
             f"The runs in {folder} used another corpus ({layout.fingerprint}, not "

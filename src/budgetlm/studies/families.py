@@ -72,8 +72,10 @@ def match(
     return Family(
         recipe=base.name,
         trade=cast(Trade, trade),
-        target=count_params(base.model).non_embedding,
-        members=[Shape(**shape_of(model), params=count_params(model)) for model in models],
+        target=base.params.non_embedding,
+        members=[
+            Shape(**shape_of(model), params=base.objective.count_params(model)) for model in models
+        ],
         warnings=narrow_ffns(models),
     )
 

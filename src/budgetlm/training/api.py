@@ -6,24 +6,25 @@ import secrets
 import shlex
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from lightning.pytorch import Callback
 
 from budgetlm import runs
 from budgetlm.callbacks.checkpoints import newest_checkpoint
-from budgetlm.clock import Budget
+from budgetlm.clock import Budget, job_limit_s
 from budgetlm.data.cache import corpus_for
+from budgetlm.data.config import DataConfig
 from budgetlm.data.corpus import Corpus
 from budgetlm.data.readers.sources import Sources
 from budgetlm.errors import UserError
 from budgetlm.io.terminal import forgiving, messages_shown
-from budgetlm.model.counting import count_params
 from budgetlm.recipe import Recipe
-from budgetlm.recipe.files import Overrides, load_table, override_table
+from budgetlm.recipe.files import Overrides, RecipeSource, load_table, override_table
 from budgetlm.recipe.sizing import size, size_roughly
 from budgetlm.runs import folder as run_folder
 from budgetlm.runs.schema import Result, RunConfig
@@ -32,13 +33,16 @@ from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.training import continuation
 from budgetlm.training.compile_policy import can_compile_again, should_compile
 from budgetlm.training.data_source import corpus_source, find_corpus
-from budgetlm.training.distributed.launch import launch
+from budgetlm.training.distributed.launch import SetUp, launch
 from budgetlm.training.distributed.process_group import ProcessGroup
 from budgetlm.training.loggers import check_loggers
 from budgetlm.training.memory import require_room
 from budgetlm.training.plan_text import plan_text
-from budgetlm.training.session import FEWEST_STEPS, Segment
+from budgetlm.training.session import FEWEST_STEPS
 from budgetlm.training.uncharged_time import saved_clock
+
+if TYPE_CHECKING:
+    from budgetlm.training.eval_after_train import EvalAfterTrain
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +55,7 @@ def train(
     minutes: float | None = None,
     seconds: float | None = None,
     tokens: int | None = None,
-    recipe: str | Path | None = None,
+    recipe: RecipeSource | None = None,
     init: str | Path | None = None,
     overrides: Overrides = None,
     data: Sources | None = None,
@@ -63,62 +67,82 @@ def train(
     compile: bool | None = None,
     checkpoint_seconds: float = 600.0,
     job_seconds: float | None = None,
+    job_hours: float | None = None,
     validation: Sources | None = None,
     vocab_size: int | None = None,
     tokenizer: str | Path | None = None,
     text_column: str | None = None,
     encoding: str = "utf-8",
-    loggers: str | Sequence[str] = (),
+    loggers: str | Sequence[str] | None = (),
+    eval: bool = False,
+    eval_suite: str | None = None,
+    eval_data: str | Path | None = None,
+    eval_protocol: str | None = None,
+    callbacks: Callback | Sequence[Callback] = (),
     quiet: bool = False,
 ) -> Result:
-    """Train a new run in the folder `out` (by default `runs/<date and time>`) for one budget.
+    """Train a new run for one budget, in the folder `out` (by default `runs/<date and time>`).
 
-    `recipe` is `default` unless `init` names a finished run to start from, which brings its own.
-    Raises `UserError` for a mistake, and `Interrupted`, a `KeyboardInterrupt`, once a signal has
-    stopped and saved the run. `quiet` hides the plan and the progress.
+    The options are those of `budgetlm train`. Three are for Python only:
+
+    - `recipe` may also be a `Recipe`, such as `describe(...).recipe`.
+    - `callbacks` are Lightning callbacks. Their time is charged to the budget, and checkpoints
+      hold their state. The further processes that `devices` starts do not get them.
+    - `quiet` hides the plan and the progress.
+
+    With `eval=True`, the result of a finished run also has an `evaluation`.
+
+    Raises:
+        UserError: An option or a file is wrong.
+        Interrupted: A signal stopped the run, which is saved.
     """
-    job_ends = _job_ends(job_seconds)
+    job_ends = _job_ends(job_seconds, job_hours)
     budget = Budget.of(hours, minutes, seconds, tokens)
-    _require_time("--checkpoint-seconds", checkpoint_seconds)
+    if not 0 < checkpoint_seconds < math.inf:
+        raise UserError(f"--checkpoint-seconds must be above zero, not {checkpoint_seconds:g}.")
     if not 0 <= seed <= MOST_SEED:
         raise UserError(f"--seed must be between 0 and {MOST_SEED}, not {seed}.")
-    group = ProcessGroup.find(devices)
+    group, callbacks = ProcessGroup.find(devices), _checked_callbacks(callbacks)
     hardware = group.own(choose_hardware(device, precision))
-    logger_names = list(dict.fromkeys([loggers] if isinstance(loggers, str) else loggers))
+    logger_names = list(dict.fromkeys([loggers] if isinstance(loggers, str) else loggers or ()))
     check_loggers(logger_names)
     earlier = None if init is None else continuation.open_earlier(init, vocab_size, tokenizer)
     if earlier:
         table = continuation.continued_table(earlier, recipe, overrides)
     else:
         table = load_table("default" if recipe is None else recipe, overrides)
-    card = device_spec(hardware)
-    rough = size_roughly(table, budget, card, group.size, vocab_size)
+    spec = device_spec(hardware)
+    rough = size_roughly(table, budget, spec, group.size, vocab_size)
     check_tokens(budget, rough.recipe)
     if earlier:
         continuation.check_fits(earlier, rough.recipe)
-    require_room(count_params(rough.recipe.model), hardware)
+    require_room(rough.recipe.params, hardware)
     compiled = should_compile(compile, budget, rough.seconds, hardware)
     folder = run_folder.new_folder_name() if out is None else Path(out).expanduser()
-    data_options: dict[str, Any] = {
-        "validation": validation,
-        "vocab_size": vocab_size,
-        "tokenizer": tokenizer,
-        "text_column": text_column,
-        "encoding": encoding,
-        "tokens_wanted": rough.tokens,
-    }
+    if eval:
+        rough.recipe.language_objective("evaluate")
+    then = eval_after_train(eval, eval_suite, eval_data, eval_protocol, device, job_ends)
+    data_config = DataConfig.of(
+        data,
+        validation=validation,
+        vocab_size=vocab_size,
+        tokenizer=tokenizer,
+        text_column=text_column,
+        encoding=encoding,
+        tokens_wanted=rough.tokens,
+    )
     if earlier and not group.rank:
-        data, data_options = continuation.continued_data(earlier, data, data_options)
+        data_config = continuation.continued_data(earlier, data_config)
 
-    def set_up(stack: ExitStack) -> Segment:
+    def set_up(stack: ExitStack) -> RunConfig:
         stack.enter_context(run_folder.claimed(folder))
         began = time.monotonic()
-        corpus = corpus_for(data, **data_options)
+        corpus = corpus_for(data_config)
         preparing_s = time.monotonic() - began
         sized = size(
             table,
             budget,
-            card,
+            spec,
             devices=group.size,
             vocab_size=corpus.vocab_size,
             corpus_tokens=len(corpus.train),
@@ -129,7 +153,7 @@ def train(
             budget_s=budget.seconds,
             budget_tokens=budget.tokens,
             seed=seed,
-            data=corpus_source(corpus, folder, data, **data_options),
+            data=corpus_source(corpus, folder, data_config),
             device=device,
             devices=group.size,
             precision="auto" if precision == "auto" else hardware.precision,
@@ -137,15 +161,18 @@ def train(
             checkpoint_s=checkpoint_seconds,
             loggers=logger_names,
             continued_from=earlier.config.run_id if earlier else None,
-            first_row=continuation.first_row(earlier, corpus, sized.recipe) if earlier else 0,
+            first_row=continuation.first_index(earlier, corpus, sized.recipe) if earlier else 0,
+            folder=folder,
+            job_ends=job_ends,
+            quiet=bool(quiet),
+            preparing_s=preparing_s,
         )
         run_folder.write_start(folder, config, sized.recipe, corpus, earlier)
         if not quiet:
-            print(plan_text(folder, config, sized, corpus, hardware), file=forgiving(sys.stderr))
-        return Segment(folder, corpus.folder, None, device, compiled, job_ends, quiet, preparing_s)
+            print(plan_text(config, sized, corpus, hardware), file=forgiving(sys.stderr))
+        return config
 
-    with nullcontext() if quiet else messages_shown():
-        return launch(group, set_up)
+    return _carry_out(group, set_up, callbacks, quiet, folder, then)
 
 
 def resume(
@@ -155,18 +182,28 @@ def resume(
     device: str | None = None,
     devices: int | None = None,
     job_seconds: float | None = None,
+    job_hours: float | None = None,
+    eval: bool = False,
+    eval_suite: str | None = None,
+    eval_data: str | Path | None = None,
+    eval_protocol: str | None = None,
+    callbacks: Callback | Sequence[Callback] = (),
     quiet: bool = False,
 ) -> Result:
     """Carry on from the newest whole checkpoint. A finished run just returns its result.
 
     `data` gives the corpus's new place if it has moved. The devices default to those of the start.
+    The other options are as for `train`, and a run does not remember them.
     """
-    job_ends = _job_ends(job_seconds)
+    job_ends, callbacks = _job_ends(job_seconds, job_hours), _checked_callbacks(callbacks)
     opened = runs.load_run(run)
-    config, folder = opened.config, opened.folder
-    group, device = ProcessGroup.find(devices, config.devices), device or config.device
+    stored, folder = opened.config, opened.folder
+    group, device = ProcessGroup.find(devices, stored.devices), device or stored.device
+    if eval:
+        opened.recipe.language_objective("evaluate")
+    then = eval_after_train(eval, eval_suite, eval_data, eval_protocol, device, job_ends)
 
-    def set_up(stack: ExitStack) -> Segment | Result:
+    def set_up(stack: ExitStack) -> RunConfig | Result:
         stack.enter_context(run_folder.locked(folder))
         status = opened.result.status if (folder / runs.RESULT).exists() else "interrupted"
         if status == "finished":
@@ -177,41 +214,88 @@ def resume(
                 f"{folder} diverged. Train again at a lower rate: --recipe "
                 f"{shlex.quote(str(folder))} --set optim.lr={opened.recipe.optim.lr / 10:.2g}"
             )
-        hardware = group.own(choose_hardware(device, config.precision))
-        require_room(count_params(opened.recipe.model), hardware)
+        hardware = group.own(choose_hardware(device, stored.precision))
+        require_room(opened.recipe.params, hardware)
         began = time.monotonic()
         corpus = find_corpus(opened, data)
         corpus.verify()
         preparing_s = time.monotonic() - began
         checkpoint = newest_checkpoint(folder / runs.CHECKPOINTS)
-        clock = saved_clock(checkpoint, Budget(config.budget_s, config.budget_tokens))
-        left_s = math.inf if config.budget_s is None else clock.left_s
-        compiled = config.compiled and can_compile_again(left_s, hardware)
+        clock = saved_clock(checkpoint, stored.budget)
+        left_s = math.inf if stored.budget_s is None else clock.left_s
+        changes = {
+            "data": stored.data.model_copy(update={"folder": str(corpus.folder)}),
+            "device": device,
+            "compiled": stored.compiled and can_compile_again(left_s, hardware),
+            "folder": folder,
+            "checkpoint": checkpoint,
+            "job_ends": job_ends,
+            "quiet": quiet,
+            "preparing_s": preparing_s,
+        }
         if not quiet:
             where = f"step {clock.steps:,}, {clock.progress:.0%} into its {clock.budget}"
             print(f"Resuming {folder} at {where}.", file=forgiving(sys.stderr))
-        return Segment(
-            folder, corpus.folder, checkpoint, device, compiled, job_ends, quiet, preparing_s
-        )
+        return stored.model_copy(update=changes)
 
-    with nullcontext() if quiet else messages_shown():
-        return launch(group, set_up)
+    return _carry_out(group, set_up, callbacks, quiet, folder, then)
 
 
-def _require_time(flag: str, seconds: float) -> None:
-    if not (math.isfinite(seconds) and seconds > 0):
-        raise UserError(f"{flag} must be above zero, not {seconds:g}.")
-
-
-def _job_ends(job_seconds: float | None) -> float | None:
-    if job_seconds is None:
+def eval_after_train(
+    wanted: bool,
+    suite: str | None,
+    data: str | Path | None,
+    protocol: str | None,
+    device: str,
+    job_limit: float | None,
+) -> "EvalAfterTrain | None":
+    """Check the `eval` options and read their tasks, before any of the budget is spent."""
+    if not wanted:
+        if suite or data or protocol:
+            raise UserError("--eval-suite, --eval-data and --eval-protocol go with --eval. Add it.")
         return None
-    _require_time("--job-seconds", job_seconds)
-    return time.monotonic() + job_seconds
+    if job_limit is not None:
+        raise UserError("--eval could overrun a job's limit. Run `budgetlm eval` afterwards.")
+    from budgetlm.training.eval_after_train import EvalAfterTrain  # slow to import
+
+    return EvalAfterTrain.checked(suite, data, protocol, device)
+
+
+def _carry_out(
+    group: ProcessGroup,
+    set_up: SetUp,
+    callbacks: Sequence[Callback],
+    quiet: bool,
+    folder: Path,
+    then: "EvalAfterTrain | None",
+) -> Result:
+    with nullcontext() if quiet else messages_shown():
+        result = launch(group, set_up, callbacks)
+        if then and result.status == "finished" and not group.rank:
+            return then.evaluate(folder, result)
+        return result
+
+
+def _checked_callbacks(callbacks: Callback | Sequence[Callback] | None) -> list[Callback]:
+    listed = (
+        list(callbacks) if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
+    )
+    for callback in listed:
+        if not isinstance(callback, Callback):
+            raise UserError(
+                f"callbacks takes lightning.pytorch.Callback objects, not {callback!r}."
+            )
+    return listed
+
+
+def _job_ends(job_seconds: float | None, job_hours: float | None) -> float | None:
+    limit_s = job_limit_s(job_seconds, job_hours)
+    return None if limit_s is None else time.monotonic() + limit_s
 
 
 def check_tokens(budget: Budget, recipe: Recipe) -> None:
-    step = recipe.batch.rows(0.0) * recipe.model.length
+    """Refuse a budget of tokens that does not cover a few steps."""
+    step = recipe.batch.size_at(0.0) * recipe.model.length
     if budget.tokens is not None and budget.tokens < FEWEST_STEPS * step:
         raise UserError(
             f"A budget of {budget} is too short: one step takes {step:,}. Give at least "
@@ -223,7 +307,7 @@ def _check_corpus(corpus: Corpus, recipe: Recipe, overrides: Overrides) -> None:
     if len(corpus.train) < recipe.model.length:
         raise UserError(
             f"The corpus is too small: its {len(corpus.train):,} training tokens do not fill one "
-            f"row of {recipe.model.length:,}. Add text, or lower model.length."
+            f"sequence of {recipe.model.length:,}. Add text, or lower model.length."
         )
     corpus.order(np.arange(1), recipe.model.length, 0)  # a sorted corpus refuses other lengths
     asked = override_table(overrides).get("model", {}).get("vocab_size")

@@ -6,61 +6,57 @@ from statistics import median
 
 import torch
 
-from budgetlm.model.encoder import LanguageModel
 from budgetlm.runs.schema import Calibration
 from budgetlm.runtime.hardware import Hardware
-from budgetlm.training.batches import Batches
+from budgetlm.training.step import TrainingStep
 
 MATRIX_SIDE = {"cpu": 1024, "cuda": 4096}
-PROBE_ROWS = {"cpu": 8, "cuda": 64}
+PROBE_SIZE = {"cpu": 8, "cuda": 64}
 ENOUGH_S, ENOUGH_REPEATS = 0.2, 25
 MOST_S = 5.0
 """A run on the clock is timed for a second per minute: a shared machine's speed wanders."""
 
 
 @torch.no_grad()
-def calibrate(
-    model: LanguageModel, stream: Batches, hardware: Hardware, budget_s: float | None
-) -> Calibration:
-    product, flops = matrix_product(hardware)
-    product_s = typical_s(product, hardware, min(MOST_S, (budget_s or 0) / 60))
-    latency = latency_ms(model, stream, hardware)
-    return Calibration(matmul_flops_per_s=flops / product_s, latency_ms=latency)
+def calibrate(step: TrainingStep, budget_s: float | None) -> Calibration:
+    """Time the device on a large matrix product, and the model on one sequence."""
+    product, flops = matrix_product(step.hardware)
+    product_s = typical_s(product, step.hardware, min(MOST_S, (budget_s or 0) / 60))
+    return Calibration(matmul_flops_per_s=flops / product_s, latency_ms=latency_ms(step))
 
 
 def matrix_product(hardware: Hardware) -> tuple[Callable[[], object], int]:
-    """A fixed large product at the run's precision, and its FLOPs."""
+    """Return a fixed large product at the run's precision, and its FLOPs."""
     side = MATRIX_SIDE[hardware.device.type]
     matrix = torch.randn(side, side, device=hardware.device).to(hardware.dtype)
     return lambda: matrix @ matrix, 2 * side**3
 
 
 @torch.no_grad()
-def latency_ms(model: LanguageModel, stream: Batches, hardware: Hardware) -> float:
-    row = stream.examples(range(1), 0.0).ids.to(hardware.device)
-    model.eval()
-    with hardware.autocast():
-        forward_s = typical_s(lambda: model.encoder(row), hardware)
-    model.train()
+def latency_ms(step: TrainingStep) -> float:
+    """Time the model's forward pass over one sequence."""
+    batch = step.first_batch(1)
+    step.model.eval()
+    with step.hardware.autocast():
+        forward_s = typical_s(lambda: step.objective.infer(step.model, batch), step.hardware)
+    step.model.train()
     return 1000 * forward_s
 
 
-def seconds_per_row(model: LanguageModel, stream: Batches, hardware: Hardware, micro: int) -> float:
-    """Of an eager forward and backward pass."""
-    rows = min(micro, PROBE_ROWS[hardware.device.type])
-    inputs = stream.inputs(range(rows), 0.0).to(hardware.device)
+def seconds_per_sequence(step: TrainingStep, micro: int) -> float:
+    """Time an eager forward and backward pass, and divide by its batch size."""
+    size = min(micro, PROBE_SIZE[step.hardware.device.type])
+    batch = step.first_batch(size)
 
     def both_passes() -> None:
-        with hardware.autocast():
-            summed, others = stream.recipe.objective.losses(model, inputs)
-        sum(others, summed).backward()
-        model.zero_grad()
+        step.backward(batch, range(size), size, 0.0)
+        step.model.zero_grad()
 
-    return typical_s(both_passes, hardware) / rows
+    return typical_s(both_passes, step.hardware) / size
 
 
 def typical_s(work: Callable[[], object], hardware: Hardware, least_s: float = 0.0) -> float:
-    """The first call sets kernels up, and is left out."""
+    """Return the median time of some work, without the first call, which sets kernels up."""
     times: list[float] = []
     spent_s = 0.0
     while spent_s <= least_s or (spent_s < ENOUGH_S and len(times) <= ENOUGH_REPEATS):

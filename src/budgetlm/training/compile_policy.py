@@ -9,6 +9,7 @@ from budgetlm.errors import UserError, first_line
 from budgetlm.io.text import duration
 from budgetlm.model.compile import cache_state, missing_tool
 from budgetlm.runtime.hardware import Hardware
+from budgetlm.runtime.private_apis import compile_errors
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +48,8 @@ def used_up(budget: Budget, cost: str) -> UserError:
 @contextmanager
 def explained_failure() -> Iterator[None]:
     """A quiet fallback to eager code would change what the budget buys."""
-    from torch._dynamo.exc import TorchDynamoException
-
     try:
         yield
-    except TorchDynamoException as error:
+    except compile_errors() as error:
         cause = first_line(error)
         raise UserError(f"torch.compile failed ({cause}). Use --no-compile.") from None

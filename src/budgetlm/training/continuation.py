@@ -4,15 +4,15 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from budgetlm.data.config import DataConfig
 from budgetlm.data.corpus import Corpus
 from budgetlm.data.manifest import is_prepared
 from budgetlm.data.readers.hub import is_hub
-from budgetlm.data.readers.sources import EMBEDDED, Sources, as_list
+from budgetlm.data.readers.sources import EMBEDDED
 from budgetlm.data.tokenizer import load_tokenizer
 from budgetlm.errors import UserError
-from budgetlm.model.counting import build_empty
 from budgetlm.recipe import Recipe
-from budgetlm.recipe.files import Overrides, Table, load_table, merge, override_table
+from budgetlm.recipe.files import Overrides, RecipeSource, Table, load_table, merge, override_table
 from budgetlm.runs import Run, load_run
 from budgetlm.training.data_source import find_corpus
 
@@ -25,8 +25,8 @@ def open_earlier(init: str | Path, vocab_size: int | None, tokenizer: str | Path
     return earlier
 
 
-def continued_table(earlier: Run, recipe: str | Path | None, overrides: Overrides) -> Table:
-    """The earlier run's model, trained as `recipe` says, or else as it was before."""
+def continued_table(earlier: Run, recipe: RecipeSource | None, overrides: Overrides) -> Table:
+    """Return a recipe with the earlier run's model, trained as `recipe` says, or else as it was before."""
     table = load_table(earlier.folder if recipe is None else recipe)
     table["model"] = earlier.recipe.model.model_dump(mode="json", exclude={"causal"})
     return merge(table, override_table(overrides))
@@ -39,7 +39,10 @@ def check_fits(earlier: Run, recipe: Recipe) -> None:
         if key not in free and value != getattr(was, key):
             raise UserError(f"--init keeps its run's layers, so model.{key} cannot be set.")
     # Some layers have other weights when they read one way only.
-    before, after = (build_empty(spec).state_dict().keys() for spec in (was, recipe.model))
+    before, after = (
+        each.objective.empty_model(each.model).state_dict().keys()
+        for each in (earlier.recipe, recipe)
+    )
     if before != after:
         raise UserError(
             f"This model has other layers under the {recipe.objective.kind} objective, so --init "
@@ -47,23 +50,22 @@ def check_fits(earlier: Run, recipe: Recipe) -> None:
         )
 
 
-def continued_data(
-    earlier: Run, data: Sources | None, options: dict[str, Any]
-) -> tuple[Sources | None, dict[str, Any]]:
-    """With no new text it is the earlier corpus, and more of it if it came from the Hub."""
-    options = options | {"tokenizer": earlier.folder}
+def continued_data(earlier: Run, data: DataConfig) -> DataConfig:
+    """Use the earlier tokenizer. With no new text, use the earlier corpus, or more of a Hub's."""
     was = earlier.config.data
-    if data:
-        _require_same_tokenizer(earlier, as_list(data))
-        return data, options
-    if not all(name == EMBEDDED or is_hub(name) for name in was.sources):
-        return find_corpus(earlier, None).folder, options
-    options["tokens_wanted"] += was.tokens_wanted
-    return was.sources, options | was.model_dump(include={"validation", "text_column"})
+    changes: dict[str, Any] = {"tokenizer": str(earlier.folder)}
+    if data.sources:
+        _require_same_tokenizer(earlier, data.sources)
+    elif all(name == EMBEDDED or is_hub(name) for name in was.sources):
+        changes |= was.model_dump(include={"sources", "validation", "text_column"})
+        changes["tokens_wanted"] = (data.tokens_wanted or 0) + (was.tokens_wanted or 0)
+    else:
+        changes["sources"] = [str(find_corpus(earlier, None).folder)]
+    return data.model_copy(update=changes)
 
 
-def first_row(earlier: Run, corpus: Corpus, recipe: Recipe) -> int:
-    """On the same corpus, the stream goes on where it stopped instead of repeating itself."""
+def first_index(earlier: Run, corpus: Corpus, recipe: Recipe) -> int:
+    """Return where the stream begins. On the same corpus, that is where the earlier run ended."""
     if corpus.fingerprint != earlier.result.data_fingerprint:
         return 0
     seen = earlier.config.first_row * earlier.recipe.model.length + earlier.result.tokens

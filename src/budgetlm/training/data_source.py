@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from budgetlm.data.cache import corpus_for
+from budgetlm.data.config import DataConfig
 from budgetlm.data.corpus import Corpus, open_corpus
 from budgetlm.data.manifest import is_prepared
 from budgetlm.data.readers.sources import EMBEDDED, Sources, as_list
@@ -13,25 +13,23 @@ from budgetlm.runs import Run
 from budgetlm.runs.schema import CorpusSource
 
 
-def corpus_source(
-    corpus: Corpus, run: Path, sources: Sources | None, **options: Any
-) -> CorpusSource:
-    """`options` are those that `corpus_for` was given."""
-    tokenizer = options["tokenizer"]
-    options |= {
-        "validation": [_anchored(name) for name in as_list(options["validation"])],
-        "tokenizer": None if tokenizer is None else _anchored(str(tokenizer)),
-    }
+def corpus_source(corpus: Corpus, run: Path, data: DataConfig) -> CorpusSource:
+    """Record what `data` was prepared into, with paths that work from any working directory."""
     same_drive = corpus.folder.anchor == run.resolve().anchor
-    names, from_hub = as_list(sources), corpus.manifest.hub_sources
-    embedded = EMBEDDED in names or not (names or from_hub)
+    public = corpus.manifest.hub_sources
+    if EMBEDDED in data.sources or not (data.sources or public):
+        public = [EMBEDDED, *public]
+    anchored = {
+        "sources": [_anchored(name) for name in data.sources],
+        "validation": [_anchored(name) for name in data.validation],
+        "tokenizer": data.tokenizer and _anchored(data.tokenizer),
+    }
     return CorpusSource(
+        **dict(data) | anchored,
         fingerprint=corpus.fingerprint,
         folder=str(corpus.folder),
         folder_from_run=os.path.relpath(corpus.folder, run.resolve()) if same_drive else "",
-        sources=[_anchored(name) for name in names],
-        public_sources=[EMBEDDED] * embedded + from_hub,
-        **options,
+        public_sources=public,
     )
 
 
@@ -41,7 +39,7 @@ def _anchored(name: str) -> str:
 
 
 def find_corpus(run: Run, data: Sources | None) -> Corpus:
-    """The corpus that the run began on: where `data` says, where it was, or prepared again."""
+    """Find the corpus that a run began on: where `data` says, where it was, or prepared again."""
     was = run.config.data
     names = as_list(data)
     if not names:
@@ -54,8 +52,9 @@ def find_corpus(run: Run, data: Sources | None) -> Corpus:
         corpus = open_corpus(names[0])
     else:
         # The run's copy of the tokenizer, since a named one may be gone and a new one may differ.
-        was = was.model_copy(update={"tokenizer": str(run.folder), "vocab_size": None})
-        corpus = _prepared_again(was, as_list(data) or was.sources)
+        changes = {"tokenizer": str(run.folder), "vocab_size": None}
+        sources = as_list(data) or was.sources
+        corpus = _prepared_again(was.model_copy(update=changes | {"sources": sources}))
     if corpus.fingerprint != was.fingerprint:
         raise UserError(
             f"The corpus has changed since this run began: its fingerprint is "
@@ -64,11 +63,9 @@ def find_corpus(run: Run, data: Sources | None) -> Corpus:
     return corpus
 
 
-def _prepared_again(was: CorpusSource, sources: list[str]) -> Corpus:
-    places = {"fingerprint", "folder", "folder_from_run", "sources", "public_sources"}
-    options = was.model_dump(exclude=places)
+def _prepared_again(data: DataConfig) -> Corpus:
     try:
-        return corpus_for(sources, **options)
+        return corpus_for(data)
     except UserError as error:
         raise UserError(
             f"{error}\nIf the run's corpus has moved, give its new place with --data."

@@ -7,11 +7,10 @@ from torch import Tensor
 
 from budgetlm.errors import UserError
 from budgetlm.model.counting import Params
-from budgetlm.model.encoder import LanguageModel
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.sizing import STATE_BYTES_PER_PARAM
 from budgetlm.runtime.hardware import Hardware
-from budgetlm.training.batches import Batches
+from budgetlm.training.step import TrainingStep
 
 USABLE_SHARE = 0.85
 # What the backward pass adds to the saved activations: a guess, with halving behind it.
@@ -39,46 +38,42 @@ def require_room(params: Params, hardware: Hardware) -> None:
 
 
 def fit_micro_batch(
-    model: LanguageModel,
-    stream: Batches,
-    hardware: Hardware,
-    ranks: int,
-    compiled: bool,
-    share: float = USABLE_SHARE,
+    step: TrainingStep, ranks: int = 1, compiled: bool = False, share: float = USABLE_SHARE
 ) -> int:
-    """Rows in a pass that takes this share of free memory. `model` is on its device already."""
-    recipe, free = stream.recipe, hardware.free_bytes() / (1 if hardware.is_gpu else ranks)
+    """Return the number of sequences in a pass that takes this share of the free memory."""
+    recipe, hardware = step.recipe, step.hardware
+    free = hardware.free_bytes() / (1 if hardware.is_gpu else ranks)
     if recipe.batch.micro is not None:
         return min(recipe.batch.micro, math.ceil(recipe.batch.size / ranks))
     to_come = sum(
-        p.numel() * (STATE_BYTES_PER_PARAM - p.element_size()) for p in model.parameters()
+        p.numel() * (STATE_BYTES_PER_PARAM - p.element_size()) for p in step.model.parameters()
     )
-    fits = int((share * free - to_come) / bytes_per_row(model, stream, hardware))
-    return micro_rows(recipe, fits, hardware.is_gpu, ranks, compiled)
+    fits = int((share * free - to_come) / bytes_per_sequence(step))
+    return micro_batch_size(recipe, fits, hardware.is_gpu, ranks, compiled)
 
 
-def micro_rows(recipe: Recipe, fits: int, is_gpu: bool, ranks: int, compiled: bool) -> int:
-    """Equal passes of at most `fits` rows."""
+def micro_batch_size(recipe: Recipe, fits: int, is_gpu: bool, ranks: int, compiled: bool) -> int:
+    """Divide one rank's share of a step into equal passes of at most `fits` sequences."""
     # Compiled code pads every pass to one shape, so that shape follows the smallest batch.
-    rows = math.ceil((recipe.batch.rows(0.0) if compiled else recipe.batch.size) / ranks)
+    own = math.ceil((recipe.batch.size_at(0.0) if compiled else recipe.batch.size) / ranks)
     most = max(1, min(fits, MOST_TOKENS["cuda" if is_gpu else "cpu"] // recipe.model.length))
-    return math.ceil(rows / math.ceil(rows / most))
+    return math.ceil(own / math.ceil(own / most))
 
 
-def bytes_per_row(model: LanguageModel, stream: Batches, hardware: Hardware) -> float:
-    one, two = (_saved_bytes(model, stream, hardware, rows) for rows in (1, 2))
-    return WORKING_ROOM * (two - one)
+def bytes_per_sequence(step: TrainingStep) -> float:
+    """Estimate the memory that each further sequence adds to a forward and backward pass."""
+    return WORKING_ROOM * max(1, _saved_bytes(step, 2) - _saved_bytes(step, 1))
 
 
-def _saved_bytes(model: LanguageModel, stream: Batches, hardware: Hardware, rows: int) -> int:
-    """What a forward pass keeps for the backward pass. It can be counted on any device."""
+def _saved_bytes(step: TrainingStep, batch_size: int) -> int:
+    """Count what a forward pass keeps for the backward pass. This works on any device."""
     storages: dict[int, torch.UntypedStorage] = {}
 
     def note(tensor: Tensor) -> Tensor:
         storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
         return tensor.detach()
 
-    inputs = stream.inputs(range(rows), 0.0, rows).to(hardware.device)
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda kept: kept), hardware.autocast():
-        stream.recipe.objective.losses(model, inputs)
+    batch = step.first_batch(batch_size, padded=True)
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda kept: kept):
+        step.forward(batch)
     return sum(storage.nbytes() for storage in storages.values())

@@ -1,10 +1,7 @@
 """The plan, as it is shown before training."""
 
-from pathlib import Path
-
 import torch
 
-from budgetlm.clock import Budget
 from budgetlm.data.corpus import Corpus
 from budgetlm.io.text import compact, plain
 from budgetlm.model.counting import count_params
@@ -13,19 +10,17 @@ from budgetlm.runs.schema import RunConfig
 from budgetlm.runtime.hardware import Hardware
 
 
-def plan_text(
-    folder: Path, config: RunConfig, sized: Sized, corpus: Corpus, hardware: Hardware
-) -> str:
+def plan_text(config: RunConfig, sized: Sized, corpus: Corpus, hardware: Hardware) -> str:
     recipe, model, batch = sized.recipe, sized.recipe.model, sized.recipe.batch
-    params, first_rows = count_params(model), batch.rows(0.0)
+    params, first_size = count_params(model), batch.size_at(0.0)
     count = f"{config.devices} x " if config.devices > 1 else ""
     threads = "" if hardware.is_gpu else f", {torch.get_num_threads()} thread(s)"
-    rows = f"{batch.size:,}" if first_rows == batch.size else f"{first_rows} to {batch.size:,}"
+    size = f"{batch.size:,}" if first_size == batch.size else f"{first_size} to {batch.size:,}"
     estimate = f", for an estimated {compact(sized.tokens)} tokens" if config.budget_s else ""
-    active = f", {compact(params.active)} active" * (params.active < params.total)
+    active = f", {compact(params.active)} active" if params.active < params.total else ""
     lines = {
-        "Run": f"{folder}, seed {config.seed}",
-        "Budget": f"{Budget(config.budget_s, config.budget_tokens)}{estimate}",
+        "Run": f"{config.folder}, seed {config.seed}",
+        "Budget": f"{config.budget}{estimate}",
         "Device": f"{count}{hardware.name}{threads}, {hardware.precision}, "
         + ("compiled" if config.compiled else "eager"),
         "Data": f"{compact(len(corpus.train))} tokens, vocabulary {corpus.vocab_size:,}, "
@@ -34,7 +29,7 @@ def plan_text(
         + (f" (sized here: {', '.join(sized.chosen)})" if sized.chosen else ""),
         "Model": f"depth {model.depth}, width {model.width}, {compact(params.total)} parameters "
         f"({compact(params.non_embedding)} non-embedding{active})",
-        "Steps": f"{rows} rows of {model.length}, {recipe.optim.kind} at {recipe.optim.lr:g}",
+        "Steps": f"{size} sequences of {model.length}, {recipe.optim.kind} at {recipe.optim.lr:g}",
     }
     if config.continued_from:
         lines["Start"] = f"the weights of run {config.continued_from}, so not from scratch"

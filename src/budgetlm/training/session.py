@@ -1,13 +1,12 @@
-"""One part of a run, from building the model to the stored result."""
+"""One process's work on a run, from building the model to the stored result."""
 
 import logging
 import shlex
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from math import isfinite
-from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import torch
 from lightning.pytorch import Callback
@@ -20,34 +19,34 @@ from budgetlm.callbacks.job_limit import JobLimitCallback
 from budgetlm.callbacks.metrics import MetricsCallback
 from budgetlm.callbacks.progress import ProgressCallback
 from budgetlm.callbacks.signals import SignalCallback
-from budgetlm.clock import Budget, Clock
+from budgetlm.clock import Clock
 from budgetlm.data.corpus import open_corpus
 from budgetlm.errors import UserError
 from budgetlm.io.files import replacing, write_stored
 from budgetlm.io.text import duration
 from budgetlm.model.compile import cache_state
-from budgetlm.model.counting import count_params
-from budgetlm.objective.priors import set_priors
-from budgetlm.objective.validation import held_out, log_frequencies, mean_loss, unigram_loss
+from budgetlm.objective.base import ObjectiveKind
+from budgetlm.objective.stream import CorpusStream
+from budgetlm.objective.validation import MOST_SEQUENCES, mean_loss
 from budgetlm.recipe import recipe_hash
-from budgetlm.runs.schema import Result, Status
+from budgetlm.runs.schema import Result, RunConfig, Status
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.runtime.suspend import awake_s
 from budgetlm.runtime.trainer import quiet_trainer
-from budgetlm.training.batches import CorpusStream
-from budgetlm.training.calibration import calibrate, seconds_per_row
+from budgetlm.training.calibration import calibrate, seconds_per_sequence
 from budgetlm.training.compile_policy import used_up
 from budgetlm.training.distributed.process_group import ProcessGroup
 from budgetlm.training.distributed.strategy import trainer_options
 from budgetlm.training.loggers import opened_loggers
 from budgetlm.training.memory import fit_micro_batch
 from budgetlm.training.module import Pretraining
+from budgetlm.training.step import TrainingStep
 from budgetlm.training.uncharged_time import UnchargedTime
 
 log = logging.getLogger(__name__)
 
 FEWEST_STEPS, FEW_STEPS = 3, 100
-QUICK_VALIDATION_BATCHES, QUICK_VALIDATION_ROWS = 4, 256
+QUICK_VALIDATION_BATCHES, QUICK_VALIDATION_SIZE = 4, 256
 
 
 class Interrupted(KeyboardInterrupt):
@@ -58,44 +57,42 @@ class Interrupted(KeyboardInterrupt):
         self.result, self.signal = result, signal
 
 
-@dataclass(frozen=True)
-class Segment:
-    """What the leader has settled before training."""
-
-    folder: Path
-    corpus: Path
-    checkpoint: Path | None
-    device: str
-    compiled: bool
-    job_ends: float | None
-    """On the leader's monotonic clock."""
-    quiet: bool
-    preparing_s: float
+@contextmanager
+def _buffers_restored(model: torch.nn.Module) -> Iterator[None]:
+    """Undo what timed passes do to running statistics, since their number differs between runs."""
+    before = [buffer.clone() for buffer in model.buffers()]
+    yield
+    for buffer, value in zip(model.buffers(), before, strict=True):
+        buffer.copy_(value)
 
 
 class Session:
-    now: Callable[[], float] = staticmethod(awake_s)
-    extra_callbacks: tuple[Callback, ...] = ()
-    """For a process that exists to watch one run, as those of `bench` do."""
+    """Trains a run in this process, until it finishes or is stopped."""
 
-    def __init__(self, part: Segment, group: ProcessGroup) -> None:
-        self.part, self.group, self.run = part, group, runs.Run(part.folder)
-        config, self.recipe = self.run.config, self.run.recipe
-        self.hardware = group.own(choose_hardware(part.device, config.precision))
-        self.corpus = open_corpus(part.corpus)
-        self.stream = CorpusStream(self.corpus, self.recipe, config.seed, config.first_row)
-        self.clock = Clock(Budget(config.budget_s, config.budget_tokens), self.now)
+    now: Callable[[], float] = staticmethod(awake_s)
+
+    def __init__(
+        self, config: RunConfig, group: ProcessGroup, callbacks: Sequence[Callback] = ()
+    ) -> None:
+        self.config, self.group, self.callbacks = config, group, callbacks
+        self.run = runs.Run(config.folder)
+        self.recipe = self.run.recipe
+        self.objective: ObjectiveKind = self.recipe.objective
+        self.hardware = group.own(choose_hardware(config.device, config.precision))
+        self.corpus = open_corpus(config.data.folder)
+        self.clock = Clock(config.budget, self.now)
         setup = f"{group.size} x {self.hardware.name} ({self.hardware.precision})"
-        self.uncharged = UnchargedTime({"data": part.preparing_s}, setup, torch.get_num_threads())
-        self.cache: Literal["cold", "warm"] | None = cache_state() if config.compiled else None
+        self.uncharged = UnchargedTime({"data": config.preparing_s}, setup, torch.get_num_threads())
+        # As the run began: a last session that is too short to compile does not change this.
+        self.cache = cache_state() if self.run.config.compiled else None
 
     def train(self) -> Result:
-        names = [] if self.group.rank else self.run.config.loggers
+        names = [] if self.group.rank else self.config.loggers
         with self.hardware.in_use(), opened_loggers(names, self.run) as loggers:
             module, signals = self._build(), SignalCallback()
             options = {"callbacks": self._callbacks(module, signals, loggers), "max_epochs": -1}
             with quiet_trainer(self.hardware, **options, **trainer_options(self.group)) as trainer:
-                trainer.fit(module, ckpt_path=self.part.checkpoint, weights_only=True)
+                trainer.fit(module, ckpt_path=self.config.checkpoint, weights_only=True)
             if not self.clock.steps:
                 raise self._nothing_trained()
             result = self.group.share(None if self.group.rank else self._finish(module))
@@ -104,28 +101,27 @@ class Session:
         return result
 
     def _build(self) -> Pretraining:
+        config, recipe, hardware = self.config, self.recipe, self.hardware
         with self.uncharged.free("model"):
-            self.hardware.seed(self.stream.seed)
-            model = self.recipe.model.build()
-            set_priors(model, self.corpus.tokenizer, log_frequencies(self.corpus))
-            if self.run.config.continued_from and self.part.checkpoint is None:
+            hardware.seed(config.seed)
+            model = recipe.build_model()
+            self.objective.initialise(model, self.corpus)
+            if config.continued_from and config.checkpoint is None:
                 self.run.load_weights(model, runs.FIRST_WEIGHTS)
-            model.encoder.embedding.start_pretraining()
-            model.to(self.hardware.device)
-            micro = fit_micro_batch(
-                model, self.stream, self.hardware, self.group.size, self.part.compiled
-            )
-        with self.uncharged.free("calibration"):
-            self.calibration = calibrate(
-                model, self.stream, self.hardware, self.clock.budget.seconds
-            )
-            row_s = self.group.share(seconds_per_row(model, self.stream, self.hardware, micro))
-        if self.part.checkpoint is None and self.clock.budget.seconds is not None:
-            self._check_steps(self.clock.budget.seconds, row_s / self.group.size)
-        return Pretraining(model, self.stream, self.hardware, self.clock, micro, self.part.compiled)
+            self.objective.before_training(model)
+            stream = CorpusStream(self.corpus, recipe.model, recipe.batch.size, config.seed)
+            model.to(hardware.device)
+            step = TrainingStep(model, recipe, stream, hardware, config.first_row)
+            micro = fit_micro_batch(step, self.group.size, config.compiled)
+        with self.uncharged.free("calibration"), _buffers_restored(model):
+            self.calibration = calibrate(step, config.budget_s)
+            sequence_s = self.group.share(seconds_per_sequence(step, micro))
+        if config.checkpoint is None and config.budget_s is not None:
+            self._check_steps(config.budget_s, sequence_s / self.group.size)
+        return Pretraining(step, self.clock, micro, config.compiled)
 
-    def _check_steps(self, budget_s: float, row_s: float) -> None:
-        step_s = row_s * self.recipe.batch.rows(0.0)
+    def _check_steps(self, budget_s: float, sequence_s: float) -> None:
+        step_s = sequence_s * self.recipe.batch.size_at(0.0)
         fix = "Give more time, or shrink the recipe with --set batch.size=... or model.width=..."
         cost = f"{self.clock.budget} is too short: one step takes about {duration(step_s)} here."
         if budget_s < FEWEST_STEPS * step_s:
@@ -141,61 +137,69 @@ class Session:
     def _callbacks(
         self, module: Pretraining, signals: SignalCallback, loggers: list[Logger]
     ) -> list[Callback]:
-        budget, folder = module.budget, self.part.folder
-        rows = min(QUICK_VALIDATION_ROWS, QUICK_VALIDATION_BATCHES * self.recipe.batch.rows(0.0))
-        sample = held_out(self.corpus, self.recipe.model, module.micro, rows)
+        budget, folder = module.budget, self.config.folder
+        most = min(QUICK_VALIDATION_SIZE, QUICK_VALIDATION_BATCHES * self.recipe.batch.size_at(0.0))
+        sample = self.objective.validation_batches(
+            self.corpus, self.recipe.model, module.micro, most
+        )
 
         def validate() -> float:
-            with module.eagerly(), self.hardware.autocast():
-                return mean_loss(module.model, sample)[0]
+            with self.hardware.autocast():
+                return self._validation_loss(module, sample)
 
-        every_s = self.run.config.checkpoint_s
+        every_s = self.config.checkpoint_s
         checkpoints = CheckpointCallback(folder / runs.CHECKPOINTS, every_s, budget=budget)
         callbacks: list[Callback] = [signals, budget, self.uncharged]
-        if self.part.job_ends is not None:
-            left_s = self.part.job_ends - time.monotonic()
+        if self.config.job_ends is not None:
+            left_s = self.config.job_ends - time.monotonic()
             if left_s <= 0:
                 log.warning("Starting up took all of --job-seconds. Give each job more time.")
             callbacks.append(JobLimitCallback(left_s, lambda: checkpoints.save_s))
         callbacks.append(MetricsCallback(folder / runs.METRICS, budget, validate, loggers))
-        if not self.part.quiet:
+        if not self.config.quiet:
             callbacks.append(ProgressCallback(budget))
         self._checkpoints = checkpoints
-        return [*callbacks, checkpoints, *self.extra_callbacks]
+        # Checkpoints come last, to hold the other callbacks' state after the same step.
+        return [*callbacks, *self.callbacks, checkpoints]
+
+    def _validation_loss(self, module: Pretraining, batches: list[Any]) -> float:
+        with module.eagerly():
+            return mean_loss(self.objective.validation_loss, module.model, batches)[0]
 
     def _finish(self, module: Pretraining) -> Result:
         self.uncharged.add("saving", self._checkpoints.save_s)
-        batches = held_out(self.corpus, self.recipe.model, module.micro)
         status: Status = "diverged" if module.guard.diverged else "interrupted"
         val_loss = None
         if status != "diverged" and module.budget.spent:
-            with self.uncharged.free("validation"), module.eagerly():
-                val_loss = mean_loss(module.model.to(self.hardware.device), batches)[0]
+            with self.uncharged.free("validation"):
+                module.model.to(self.hardware.device)
+                batches = self.objective.validation_batches(
+                    self.corpus, self.recipe.model, module.micro, MOST_SEQUENCES
+                )
+                val_loss = self._validation_loss(module, batches)
             if isfinite(val_loss) and not module.guard.lost:
                 status = "finished"
             else:
                 status, val_loss = "diverged", None
         try:
             if status == "finished":
-                module.model.encoder.embedding.finish_pretraining()
+                self.objective.after_training(module.model)
                 with (
                     self.uncharged.free("saving"),
-                    replacing(self.part.folder / runs.WEIGHTS) as path,
+                    replacing(self.config.folder / runs.WEIGHTS) as path,
                 ):
                     path.write_bytes(save(module.model.cpu().state_dict()))
-            result = self._result(module, status, val_loss, unigram_loss(self.corpus, batches))
-            write_stored(self.part.folder / runs.RESULT, result)
+            result = self._result(module, status, val_loss)
+            write_stored(self.config.folder / runs.RESULT, result)
         except OSError as error:
             raise UserError(
-                f"Could not write to {self.part.folder} ({error.strerror}). Make room there, then "
-                f"run: budgetlm resume {shlex.quote(str(self.part.folder))}"
+                f"Could not write to {self.config.folder} ({error.strerror}). Make room there, then "
+                f"run: budgetlm resume {shlex.quote(str(self.config.folder))}"
             ) from None
         return result
 
-    def _result(
-        self, module: Pretraining, status: Status, val_loss: float | None, unigram: float
-    ) -> Result:
-        config, clock, setups = self.run.config, self.clock, self.uncharged.setups
+    def _result(self, module: Pretraining, status: Status, val_loss: float | None) -> Result:
+        config, clock, setups = self.config, self.clock, self.uncharged.setups
         return Result(
             status=status,
             run_id=config.run_id,
@@ -222,8 +226,8 @@ class Session:
             tokens=clock.tokens,
             tokens_per_s=clock.tokens_per_s,
             val_loss=val_loss,
-            unigram_loss=unigram,
-            params=count_params(self.recipe.model),
+            unigram_loss=self.objective.baseline_loss(self.corpus, self.recipe.model),
+            params=self.recipe.params,
             recipe_name=self.recipe.name,
             recipe_hash=recipe_hash(self.recipe.model_dump(mode="json")),
             data_fingerprint=self.corpus.fingerprint,

@@ -40,7 +40,7 @@ def test_post_norm_follows_each_sum():
 
 @pytest.mark.parametrize("name", ["rezero", "fixup"])
 def test_without_norms_the_stack_starts_as_the_identity(name):
-    encoder, ids = tiny_recipe(f"variants/{name}").model.build().encoder, torch.arange(9)[None]
+    encoder, ids = tiny_recipe(f"variants/{name}").build_model().encoder, torch.arange(9)[None]
     assert not any(isinstance(each, nn.LayerNorm | nn.RMSNorm) for each in encoder.modules())
     assert torch.equal(encoder(ids), encoder.embedding.tokens(ids))
 
@@ -48,7 +48,7 @@ def test_without_norms_the_stack_starts_as_the_identity(name):
 def test_fixup_shrinks_inner_matrices_by_the_count_of_branches():
     torch.manual_seed(0)
     block = (
-        tiny_recipe("variants/fixup", **{"model.width": 256}).model.build().encoder.stack.blocks[0]
+        tiny_recipe("variants/fixup", **{"model.width": 256}).build_model().encoder.stack.blocks[0]
     )
     assert block.mixer.key_value.weight.std().item() == pytest.approx(8 ** (-1 / 6) / 16, rel=0.01)
     assert block.ffn.up.weight.std().item() == pytest.approx(8 ** (-1 / 2) / 16, rel=0.01)

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from budgetlm.evaluation.finetune.batches import Batch
 from budgetlm.evaluation.formats.base import TaskAdapter
 from budgetlm.evaluation.formats.pooled import PooledHead
-from budgetlm.evaluation.models.scorers import SentenceScorer
 from budgetlm.evaluation.results import ModelInfo, Settings
 from budgetlm.evaluation.tasks.suites import Task
+from budgetlm.objective.scorers import SentenceScorer
 
 Outputs = tuple[Tensor, list[Tensor]]
 """What a module computes for a batch, and its auxiliary losses."""

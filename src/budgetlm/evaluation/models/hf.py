@@ -16,10 +16,11 @@ from budgetlm.evaluation.finetune.batches import Batch
 from budgetlm.evaluation.models.base import Backbone, EvalModel, Outputs, model_hash
 from budgetlm.evaluation.models.hf_errors import loading
 from budgetlm.evaluation.models.pretraining_heads import load_scorer
-from budgetlm.evaluation.models.scorers import SentenceScorer
 from budgetlm.evaluation.results import ModelInfo
 from budgetlm.evaluation.tasks.suites import Kind, Task
 from budgetlm.io.logs import quiet_transformers
+from budgetlm.objective.scorers import SentenceScorer
+from budgetlm.runtime.private_apis import finish_bert_at_first_token
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +50,7 @@ class HFBackbone(Backbone):
     def keep_first_only(self) -> None:
         """All that follows the last attention treats each token alone."""
         if self.model.config.model_type in _LAID_OUT_AS_BERT:
-            after_attention = self.model.encoder.layer[-1].attention.output
-            after_attention.register_forward_pre_hook(
-                lambda module, states: tuple(each[:, :1] for each in states)
-            )
+            finish_bert_at_first_token(self.model)
 
     def pooler(self) -> nn.Linear | None:
         pooler = getattr(self.model, "pooler", None) if self.has_pooler else None

@@ -7,22 +7,19 @@ from tokenizers import Tokenizer
 from torch import nn
 
 from budgetlm.data.cache import corpus_for
+from budgetlm.data.config import DataConfig
 from budgetlm.data.readers.sources import EMBEDDED
 from budgetlm.data.tokenizer import id_count, named_tokenizer, special_ids
 from budgetlm.evaluation.finetune.batches import Batch
 from budgetlm.evaluation.models.base import Backbone, EvalModel, Outputs, model_hash
-from budgetlm.evaluation.models.scorers import (
-    CausalLikelihood,
-    NothingReplaced,
-    PseudoLikelihood,
-    SentenceScorer,
-)
 from budgetlm.evaluation.results import ModelInfo
 from budgetlm.io.files import read_stored, write_stored
 from budgetlm.model.architecture import padded_vocab
-from budgetlm.model.detection import DetectingModel
 from budgetlm.model.encoder import Encoder, LanguageModel
 from budgetlm.objective.priors import set_priors
+from budgetlm.objective.scorers import (
+    SentenceScorer,
+)
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.description import sized_recipe
 from budgetlm.recipe.files import Overrides
@@ -58,7 +55,7 @@ class NativeBackbone(Backbone):
     @classmethod
     def load(cls, folder: Path) -> "NativeBackbone":
         recipe = read_stored(folder / _RECIPE, Recipe)
-        encoder = recipe.model.build().encoder
+        encoder = recipe.build_model().encoder
         load_model(encoder, folder / _WEIGHTS)
         return cls(encoder, recipe)
 
@@ -67,6 +64,7 @@ class NativeModel(EvalModel):
     """With no run, the weights are untrained."""
 
     def __init__(self, recipe: Recipe, tokenizer: Tokenizer, run: Run | None = None) -> None:
+        self.objective = recipe.language_objective("evaluate")
         self.recipe, self.run, self.width = recipe, run, recipe.model.width
         self.tokenizer, self.pad_id = tokenizer, special_ids(tokenizer).pad
         weights = run.load_model().encoder.state_dict() if run else {}
@@ -82,17 +80,12 @@ class NativeModel(EvalModel):
         return NativeBackbone(self._model(dropout).encoder, self.recipe)
 
     def scorer(self) -> SentenceScorer:
-        model, special = self._model(dropout=0.0), special_ids(self.tokenizer)
-        if isinstance(model, DetectingModel):
-            return NothingReplaced(model, lambda ids: model.detect(ids)[0])
-        if self.recipe.model.causal:
-            return CausalLikelihood(model, model.logits, special.cls)
-        return PseudoLikelihood(model, model.logits, special.mask)
+        return self.objective.scorer(self._model(dropout=0.0), special_ids(self.tokenizer))
 
     def _model(self, dropout: float) -> LanguageModel:
         if self.run:
             return self.run.load_model(dropout=dropout)
-        model = self.recipe.model.model_copy(update={"dropout": dropout}).build()
+        model = self.recipe.with_model(dropout=dropout).build_model()
         set_priors(model, self.tokenizer)
         return model
 
@@ -100,6 +93,7 @@ class NativeModel(EvalModel):
 def untrained_recipe(name: str, overrides: Overrides, tokenizer: str | Path | None) -> NativeModel:
     """A recipe has no tokenizer, so unless one is named it gets the embedded corpus's."""
     recipe = sized_recipe(name, overrides)
-    chosen = named_tokenizer(tokenizer) if tokenizer else corpus_for([EMBEDDED]).tokenizer
-    model = recipe.model.model_copy(update={"vocab_size": padded_vocab(id_count(chosen))})
-    return NativeModel(recipe.model_copy(update={"model": model}), chosen)
+    chosen = (
+        named_tokenizer(tokenizer) if tokenizer else corpus_for(DataConfig.of(EMBEDDED)).tokenizer
+    )
+    return NativeModel(recipe.with_model(vocab_size=padded_vocab(id_count(chosen))), chosen)

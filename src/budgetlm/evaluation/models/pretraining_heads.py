@@ -9,13 +9,13 @@ from torch import Tensor
 
 from budgetlm.errors import UserError
 from budgetlm.evaluation.models.hf_errors import loading
-from budgetlm.evaluation.models.scorers import (
+from budgetlm.model.site import pick
+from budgetlm.objective.scorers import (
     CausalLikelihood,
     NothingReplaced,
     PseudoLikelihood,
     SentenceScorer,
 )
-from budgetlm.model.site import pick
 
 _DETECTORS = ("ElectraForPreTraining", "FunnelForPreTraining")
 

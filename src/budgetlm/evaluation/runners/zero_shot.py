@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import torch
 
 from budgetlm.evaluation.finetune.loop import TOKENS_SCORED_AT_ONCE, OnBatch
-from budgetlm.evaluation.models.scorers import SentenceScorer
 from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.runners.base import CHARS_PER_TOKEN, TaskRunner
 from budgetlm.evaluation.scores import SeedResult, score
+from budgetlm.objective.scorers import SentenceScorer
 
 
 class ZeroShotRunner(TaskRunner):

@@ -14,20 +14,14 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from lightning.fabric.plugins.environments import SLURMEnvironment
 
 from budgetlm.errors import UserError
 from budgetlm.runtime.hardware import Hardware
+from budgetlm.runtime.private_apis import slurm_environment
 
 MOST_DEVICES = 1024
 # The others wait while the leader prepares a corpus. A rank that dies is noticed at once.
 PATIENCE = timedelta(hours=24)
-
-
-class _Slurm(SLURMEnvironment):
-    @staticmethod
-    def _validate_srun_variables() -> None:
-        """Lightning refuses `srun --ntasks`, which gives us all that we need."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,7 @@ class ProcessGroup:
             local_rank = int(env.get("LOCAL_RANK", 0))
             group = cls(int(env["RANK"]), int(env["WORLD_SIZE"]), local_rank, "env://")
         elif int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:  # set by srun, but not by sbatch alone
-            slurm = _Slurm(auto_requeue=False)
+            slurm = slurm_environment()
             address = f"tcp://{slurm.main_address}:{slurm.main_port}"
             tasks = int(env["SLURM_STEP_NUM_TASKS"])
             group = cls(slurm.global_rank(), tasks, slurm.local_rank(), address)

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from lightning.fabric.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 
+from budgetlm.runtime.private_apis import ddp_without_wrapper
 from budgetlm.training.distributed.process_group import ProcessGroup
 
 
@@ -32,24 +32,17 @@ class _OneDeviceNodes(LightningEnvironment):
         """The parent class would delete the launcher's WORLD_SIZE."""
 
 
-class _SummedOnce(DDPStrategy):
-    """Without torch's wrapper, which reduces during the last backward pass.
-
-    A rank can then have no rows in a step, or run out of memory and start its share again, without
-    leaving the others in a half-finished reduction. `sum_over_ranks` does the wrapper's work.
-    """
-
-    def configure_ddp(self) -> None:
-        assert self.model is not None
-        for weight in self.model.state_dict().values():
-            dist.broadcast(weight, src=0)
-
-
 def trainer_options(group: ProcessGroup) -> dict[str, Any]:
+    """Return the `Trainer` options for a group whose processes are already connected.
+
+    Torch's DDP wrapper is left out, since it reduces during the last backward pass. Without it, a
+    rank can have no sequences in a step, or run out of memory and start its share again, and leave
+    no other rank in a half-finished reduction. `sum_over_ranks` does the wrapper's work.
+    """
     if group.size == 1:
         return {}
     return {
-        "strategy": _SummedOnce(),
+        "strategy": ddp_without_wrapper(),
         "num_nodes": group.size,
         "plugins": [_OneDeviceNodes(group)],
         "use_distributed_sampler": False,

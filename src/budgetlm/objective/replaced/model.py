@@ -1,24 +1,21 @@
 """What replaced-token detection adds to a model (Clark et al., arXiv:2003.10555)."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-from pydantic import Field
 from torch import Tensor, nn
 
+from budgetlm.model.assembly import assemble, build_context, build_layers
 from budgetlm.model.encoder import Encoder, LanguageModel
 from budgetlm.model.head.base import Head
 from budgetlm.model.site import BuildContext, ForwardContext
-from budgetlm.spec import Spec
 
-
-class Generator(Spec):
-    """A narrower copy of the stack, which shares the encoder's embedding and positions."""
-
-    share: Annotated[float, Field(gt=0, le=1)] = 1 / 3
-    """Of the width, the FFN's width and the heads. ELECTRA-Base has a third."""
+if TYPE_CHECKING:
+    from budgetlm.model.architecture import ModelSpec
 
 
 class GeneratorStack(nn.Module):
+    """A narrower copy of the stack, between projections from and to the encoder's width."""
+
     def __init__(
         self, site: BuildContext, own: BuildContext, stack: nn.Module, final: nn.Module
     ) -> None:
@@ -62,3 +59,12 @@ class DetectingModel(LanguageModel):
         """(batch, length): the logit that each token was replaced. Also the auxiliary losses."""
         hidden, losses = self.encoder.encode(ids)
         return self.detector(hidden).squeeze(-1), losses
+
+
+def assemble_detector(spec: "ModelSpec") -> LanguageModel:
+    """Build the encoder and its head, then the generator and the detector."""
+    assert spec.generator is not None
+    plain, share, site = assemble(spec), spec.generator.share, build_context(spec, spec.ffn_width)
+    narrow = build_context(spec, spec.ffn_width, share)
+    generator = GeneratorStack(site, narrow, *build_layers(spec, share))
+    return DetectingModel(site, plain.encoder, plain.head, generator)

@@ -1,0 +1,221 @@
+"""The base of objectives that train budgetlm's own encoder to predict tokens."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, ClassVar
+
+import numpy as np
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from budgetlm.data.corpus import Corpus
+from budgetlm.data.tokenizer import SpecialIds
+from budgetlm.model.architecture import ModelSpec
+from budgetlm.model.assembly import assemble
+from budgetlm.model.compile import compile_model
+from budgetlm.model.counting import Params, params_of, stack_macs
+from budgetlm.model.encoder import LanguageModel
+from budgetlm.model.flops import macs_per_token
+from budgetlm.model.head.losses import IGNORED
+from budgetlm.objective.base import ObjectiveKind
+from budgetlm.objective.examples import Examples, Inputs, Vocabulary, vocabulary_of
+from budgetlm.objective.priors import log_frequencies, set_priors
+from budgetlm.objective.sampling import draw_sample
+from budgetlm.objective.scorers import PseudoLikelihood, SentenceScorer
+from budgetlm.objective.stream import TokenStream
+from budgetlm.objective.validation import held_out, masked_examples, unigram_loss
+
+MOST_PREDICTIONS = 4096
+"""In a step. A larger step would save little by a sampled softmax."""
+
+
+class LanguageObjective(ObjectiveKind):
+    """Trains a `LanguageModel`, which can then be evaluated and exported.
+
+    A subclass must define `examples` and `count`.
+    """
+
+    assemble: ClassVar[Callable[[ModelSpec], LanguageModel]] = staticmethod(assemble)
+    """Builds the model. An export copies this function, so it may need nothing but torch."""
+
+    candidates: Annotated[int, Field(ge=0, le=2**24)] = 0
+    """Train on a softmax over the step's targets and about this many tokens more; 0 for all.
+
+    Validation always takes all.
+    """
+
+    def check(self, spec: ModelSpec) -> None:
+        super().check(spec)
+        if self.candidates and not spec.head.samples:
+            raise ValueError(
+                f"the {spec.head.kind} head cannot train on a sampled softmax; set "
+                "objective.candidates = 0"
+            )
+
+    # The model
+
+    def build_model(self, spec: ModelSpec) -> LanguageModel:
+        return type(self).assemble(spec)
+
+    def count_params(self, spec: ModelSpec) -> Params:
+        return params_of(self.empty_model(spec))
+
+    def flops_per_token(self, spec: ModelSpec, batch_size: int) -> float:
+        """Count matrix FLOPs as Kaplan et al. do (arXiv:2001.08361, table 1).
+
+        The head counts only at predicted positions. A sampled softmax is `candidates` wide.
+        """
+        sampled = self.samples_softmax(spec.length, spec.vocab_size, batch_size)
+        width = self.candidates / spec.vocab_size if sampled else 1.0
+        model = self.empty_model(spec)
+        head = self.mean_rate * model.head.products(model.encoder.embedding.table, width)
+        return 6 * (self.body_macs(model, spec) + head)
+
+    def body_macs(self, model: LanguageModel, spec: ModelSpec) -> float:
+        """Count the multiply-adds for each token of a training pass, without the head's."""
+        embedding = macs_per_token(model.encoder.embedding, spec.length)
+        return embedding + stack_macs(model.encoder.stack, spec, self.mean_rate)
+
+    def initialise(self, model: LanguageModel, corpus: Corpus) -> None:
+        set_priors(model, corpus.tokenizer, log_frequencies(corpus))
+
+    def before_training(self, model: LanguageModel) -> None:
+        model.encoder.embedding.start_pretraining()
+
+    def after_training(self, model: LanguageModel) -> None:
+        model.encoder.embedding.finish_pretraining()
+
+    def token_tables(self, model: LanguageModel) -> list[Tensor]:
+        return [band.vectors for band in model.encoder.embedding.table]
+
+    def compile(self, model: LanguageModel) -> None:
+        compile_model(model)
+
+    def scorer(self, model: LanguageModel, special: SpecialIds) -> SentenceScorer:
+        """Wrap the model so that it says how likely it finds a whole sentence."""
+        return PseudoLikelihood(model, model.logits, special.mask)
+
+    # Training
+
+    @property
+    def mean_rate(self) -> float:
+        """The share of tokens that are predicted, on average over a run."""
+        return 1.0
+
+    def most(self, length: int) -> int:
+        """Return the largest number of predictions that a sequence has at any time in a run."""
+        return max(self.count(length, 0.0), self.count(length, 1.0))
+
+    def samples_softmax(self, length: int, vocab_size: int, batch_size: int) -> bool:
+        """Say whether steps of this size train on a sampled softmax."""
+        predictions = batch_size * self.most(length)
+        fits = predictions <= MOST_PREDICTIONS and self.candidates + predictions <= vocab_size
+        return self.candidates > 0 and fits
+
+    def examples(
+        self,
+        sequences: np.ndarray,
+        vocabulary: Vocabulary,
+        *,
+        seed: int,
+        first_index: int,
+        progress: float = 0.0,
+        slots: int | None = None,
+    ) -> Examples:
+        """Choose the inputs and targets of `sequences`, which start at `first_index` in the stream.
+
+        If given, `slots` is the number of positions to return for each, used or not.
+        """
+        raise NotImplementedError
+
+    def noise(self, shape: tuple[int, ...], seed: int, first_index: int) -> Tensor | None:
+        """Draw any random numbers that `losses` needs, from the seed and each sequence's index."""
+        return None
+
+    def batch(self, stream: TokenStream, indices: range, progress: float) -> Inputs:
+        return next(self.micro_batches(stream, indices, [indices], progress))
+
+    def micro_batches(
+        self,
+        stream: TokenStream,
+        step: range,
+        parts: list[range],
+        progress: float,
+        pad_to: int | None = None,
+    ) -> Iterator[Inputs]:
+        """All of a step share one sampled softmax, so that how it is divided changes nothing."""
+
+        def examples_of(indices: range, slots: int | None) -> Examples:
+            return self.examples(
+                stream.sequences(indices),
+                stream.vocabulary,
+                seed=stream.seed,
+                first_index=indices.start,
+                progress=progress,
+                slots=slots,
+            )
+
+        sample = None
+        if self.samples_softmax(stream.length, stream.vocab_size, stream.batch_size):
+            targets = examples_of(step, None).targets
+            sample = draw_sample(
+                targets, stream.frequencies, self.candidates, stream.seed, step.start
+            )
+        for indices in parts:
+            examples = examples_of(indices, self.most(stream.length) if pad_to else None)
+            if pad_to and pad_to != len(indices):
+                examples = _padded(examples, pad_to)
+            noise = self.noise(examples.ids.shape, stream.seed, indices.start)
+            yield Inputs(examples, sample, noise)
+
+    def losses(self, model: LanguageModel, batch: Inputs) -> tuple[Tensor, list[Tensor]]:
+        summed, others = model(*batch.examples, batch.sample)
+        return summed, means_over_sequences(others, batch.examples.targets)
+
+    def infer(self, model: LanguageModel, batch: Inputs) -> None:
+        model.encoder(batch.examples.ids)
+
+    # Validation
+
+    def validation_examples(
+        self, sequences: np.ndarray, vocabulary: Vocabulary, first_index: int
+    ) -> Examples:
+        """Ask for the same tokens whatever the recipe, so that validation losses compare."""
+        return masked_examples(sequences, vocabulary, first_index)
+
+    def batches_to_validate(
+        self, sequences: np.ndarray, vocabulary: Vocabulary, batch_size: int, first_index: int = 0
+    ) -> Iterator[Examples]:
+        """Cut any sequences into validation batches. The targets do not depend on `batch_size`."""
+        for start in range(0, len(sequences), batch_size):
+            part = sequences[start : start + batch_size]
+            yield self.validation_examples(part, vocabulary, first_index + start)
+
+    def validation_batches(
+        self, corpus: Corpus, spec: ModelSpec, batch_size: int, most: int
+    ) -> list[Examples]:
+        sequences, vocabulary = held_out(corpus, spec, most), vocabulary_of(corpus.tokenizer)
+        return list(self.batches_to_validate(sequences, vocabulary, batch_size))
+
+    def validation_loss(self, model: LanguageModel, batch: Examples) -> tuple[float, int]:
+        return model(*batch)[0].item(), int((batch.targets != IGNORED).sum())
+
+    def baseline_loss(self, corpus: Corpus, spec: ModelSpec) -> float:
+        vocabulary = vocabulary_of(corpus.tokenizer)
+        return unigram_loss(corpus, self.validation_examples(held_out(corpus, spec), vocabulary, 0))
+
+
+def means_over_sequences(losses: list[Tensor], targets: Tensor) -> list[Tensor]:
+    """Average each loss that has a value per sequence, without those that only pad the batch."""
+    if not losses:
+        return losses
+    used = (targets != IGNORED).any(1)
+    return [(each * used).sum() / used.sum().clamp(min=1) if each.ndim else each for each in losses]
+
+
+def _padded(examples: Examples, batch_size: int) -> Examples:
+    ids, positions, targets = examples
+    below = (0, 0, 0, batch_size - len(ids))
+    return Examples(
+        F.pad(ids, below), F.pad(positions, below), F.pad(targets, below, value=IGNORED)
+    )

@@ -1,0 +1,69 @@
+"""The endless stream of training sequences. Each is a function of the seed and its index."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from budgetlm.data.corpus import Corpus
+from budgetlm.model.architecture import ModelSpec
+from budgetlm.objective.examples import Vocabulary, vocabulary_of
+from budgetlm.objective.priors import log_frequencies
+
+# Finding where sequences lie in the corpus costs about the same for one as for thousands.
+LOOKUP_BLOCK = 4096
+
+
+class TokenStream(ABC):
+    """What an objective makes its batches from. `batch_size` is that of a full step."""
+
+    vocabulary: Vocabulary
+
+    def __init__(self, spec: ModelSpec, batch_size: int, seed: int = 0) -> None:
+        self.length, self.vocab_size = spec.length, spec.vocab_size
+        self.batch_size, self.seed = batch_size, seed
+
+    @abstractmethod
+    def sequences(self, indices: range) -> np.ndarray:
+        """Return token ids of shape (len(indices), length)."""
+
+    @cached_property
+    def frequencies(self) -> np.ndarray:
+        """The share of each of the model's tokens in the text. All are above zero."""
+        return np.full(self.vocab_size, 1 / self.vocab_size)
+
+
+class CorpusStream(TokenStream):
+    """A prepared corpus's training split, shuffled anew for each pass over it."""
+
+    def __init__(self, corpus: Corpus, spec: ModelSpec, batch_size: int, seed: int = 0) -> None:
+        super().__init__(spec, batch_size, seed)
+        self.corpus, self.vocabulary = corpus, vocabulary_of(corpus.tokenizer)
+        self._first, self._block = 0, np.empty(0)
+
+    @cached_property
+    def frequencies(self) -> np.ndarray:
+        return log_frequencies(self.corpus).double().exp().numpy()
+
+    def sequences(self, indices: range) -> np.ndarray:
+        if indices.start < self._first or indices.stop > self._first + len(self._block):
+            ahead = np.arange(indices.start, indices.stop + LOOKUP_BLOCK)
+            self._first, self._block = (
+                indices.start,
+                self.corpus.order(ahead, self.length, self.seed),
+            )
+        in_corpus = self._block[indices.start - self._first : indices.stop - self._first]
+        return self.corpus.train.rows(in_corpus, self.length)
+
+
+class RandomStream(TokenStream):
+    """Random tokens, for timing a recipe before there is a corpus."""
+
+    def __init__(self, spec: ModelSpec, batch_size: int) -> None:
+        super().__init__(spec, batch_size)
+        self.vocabulary = Vocabulary(spec.vocab_size, 0, (0,))
+
+    def sequences(self, indices: range) -> np.ndarray:
+        # They follow Zipf's law, on which the size of a sampled softmax depends.
+        uniform = np.random.default_rng(0).random((len(indices), self.length))
+        return (self.vocab_size**uniform).astype(np.int64)

@@ -1,0 +1,74 @@
+"""Every use of something that torch, Lightning or transformers do not promise to keep.
+
+Look here first when a new version of one of them breaks budgetlm. Imports are inside the
+functions, because they are slow and most callers need only one. The one private name elsewhere is
+in `exporting/remote/`, whose files are copied into exports and cannot import this one.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from lightning.fabric.plugins.environments import SLURMEnvironment
+    from lightning.pytorch.strategies import DDPStrategy
+
+# In-place arithmetic on a list of tensors, which takes one kernel on a GPU.
+foreach_add_ = torch._foreach_add_
+foreach_lerp_ = torch._foreach_lerp_
+foreach_mul_ = torch._foreach_mul_
+
+
+def onednn_supports_bf16() -> bool:
+    """Ask oneDNN whether it will use bf16. Unlike the CPU's flags, it obeys ONEDNN_MAX_CPU_ISA."""
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def has_compiled_graphs() -> bool:
+    """Say whether Inductor's cache on this machine holds any compiled graph."""
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    return any(Path(cache_dir()).glob("fxgraph/*"))
+
+
+def compile_errors() -> tuple[type[Exception], ...]:
+    """Return the exceptions that `torch.compile` raises when it cannot compile a model."""
+    from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+
+    return TorchDynamoException, FailOnRecompileLimitHit
+
+
+def slurm_environment() -> "SLURMEnvironment":
+    """Return Lightning's view of a Slurm job, without its refusal of `srun --ntasks`."""
+    from lightning.fabric.plugins.environments import SLURMEnvironment
+
+    class Unchecked(SLURMEnvironment):
+        @staticmethod
+        def _validate_srun_variables() -> None:
+            pass
+
+    return Unchecked(auto_requeue=False)
+
+
+def ddp_without_wrapper() -> "DDPStrategy":
+    """Return Lightning's DDP strategy, changed to copy rank 0's weights and wrap nothing."""
+    from lightning.pytorch.strategies import DDPStrategy
+
+    class Unwrapped(DDPStrategy):
+        def configure_ddp(self) -> None:
+            assert self.model is not None
+            for weight in self.model.state_dict().values():
+                torch.distributed.broadcast(weight, src=0)
+
+    return Unwrapped()
+
+
+def finish_bert_at_first_token(model: Any) -> None:
+    """Make a model laid out as transformers' BERT skip other tokens after its last attention."""
+
+    def first_token(module: Any, states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(each[:, :1] for each in states)
+
+    model.encoder.layer[-1].attention.output.register_forward_pre_hook(first_token)

@@ -1,0 +1,58 @@
+"""`--eval`: the evaluation that follows `train` or `resume`."""
+
+import logging
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from budgetlm.errors import UserError
+from budgetlm.evaluation.api import Evaluated, check_tasks, evaluate
+from budgetlm.evaluation.tasks.suites import find_suite
+from budgetlm.runs.schema import Result
+from budgetlm.runtime.hardware import choose_hardware
+
+log = logging.getLogger(__name__)
+
+
+class EvaluatedResult(Result):
+    """What `train` and `resume` return when they have also evaluated the model."""
+
+    evaluation: Evaluated
+
+
+@dataclass(frozen=True)
+class EvalAfterTrain:
+    """An evaluation whose tasks were all read before training, so that none can be missing."""
+
+    suite: str
+    protocol: str
+    data: Path | None
+    device: str
+
+    @classmethod
+    def checked(
+        cls, suite: str | None, data: str | Path | None, protocol: str | None, device: str
+    ) -> "EvalAfterTrain":
+        chosen, folder = find_suite(suite or "glue"), Path(data).expanduser() if data else None
+        too_slow = chosen.name == "glue" and not choose_hardware(device).is_gpu
+        protocol = protocol or ("quick" if too_slow else chosen.protocol)
+        log.info("Checking the task data for --eval.")
+        try:
+            check_tasks(chosen.name, None, protocol, folder)
+        except UserError as error:
+            raise UserError(str(error).replace("--data", "--eval-data")) from None
+        return cls(chosen.name, protocol, folder, device)
+
+    @property
+    def flags(self) -> str:
+        """The options that ask `resume` for the same evaluation."""
+        data = ["--eval-data", str(self.data)] if self.data else []
+        suite = [] if self.suite == "glue" else ["--eval-suite", self.suite]
+        return shlex.join(["--eval", *suite, "--eval-protocol", self.protocol, *data])
+
+    def evaluate(self, run: Path, result: Result) -> EvaluatedResult:
+        """Evaluate a finished run, and return its result with the scores added."""
+        evaluation = evaluate(
+            run, suite=self.suite, protocol=self.protocol, data=self.data, device=self.device
+        )
+        return EvaluatedResult.model_construct(**dict(result), evaluation=evaluation)
