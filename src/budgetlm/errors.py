@@ -10,7 +10,7 @@ class UserError(Exception):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence offering the choice nearest to a misspelt word, or else all of them."""
+    """Return a sentence that offers the choice nearest to a misspelt word, or else all of them."""
     names = sorted(choices)
     if near := get_close_matches(word, names, n=1):
         return f"Did you mean {near[0]}?"
@@ -18,12 +18,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, short enough to stand in one of our sentences."""
+    """Shorten another library's error so that it can stand in one of our sentences."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(" .")
 
 
 def require_extra(flag: str, extra: str, *more_modules: str) -> None:
-    """`extra` is also the name of a module that it installs."""
+    """Refuse `flag` unless the optional modules that it needs are installed."""
     if missing := [name for name in (extra, *more_modules) if find_spec(name) is None]:
         raise UserError(
             f"{flag} needs {' and '.join(missing)}. Run: pip install {' '.join(missing)}"

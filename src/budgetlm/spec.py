@@ -12,7 +12,7 @@ Probability = Annotated[float, Field(ge=0, lt=1)]
 
 
 def unstored(default: Any) -> Any:
-    """For a key that JSON omits at its default, so that files without it keep their hash."""
+    """Mark a key that JSON omits at its default, so that files without it keep their hash."""
     return Field(exclude_if=lambda value: value == default)
 
 
@@ -32,3 +32,9 @@ class Stored(Spec):
     """The top level of a stored file. A subclass raises the default when its format changes."""
 
     schema_version: int = Field(default=1, alias="schema")
+    """The version of the file's format."""
+
+    @classmethod
+    def newest_schema(cls) -> int:
+        """Return the version of the format that this budgetlm writes."""
+        return cls.model_fields["schema_version"].default

@@ -1,4 +1,4 @@
-"""Files that are replaced atomically, and stored JSON that is read back checked."""
+"""Replace files atomically, and validate stored JSON when it is read back."""
 
 import hashlib
 import json
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from budgetlm.errors import UserError
+from budgetlm.io.validation import check_schema, first_cause
 from budgetlm.spec import Stored
 
 StoredT = TypeVar("StoredT", bound=Stored)
@@ -30,6 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replace a file atomically, in UTF-8 with Unix line ends."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="\n")
 
@@ -39,29 +41,28 @@ def write_stored(path: Path, value: Stored) -> None:
 
 
 def read_stored(path: Path, kind: type[StoredT]) -> StoredT:
+    """Read a stored file, or raise a UserError if it is missing, damaged or too new."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        if json.loads(text)["schema"] > kind.model_fields["schema_version"].default:
-            raise UserError(f"{path} was written by a newer budgetlm. Upgrade to open it.")
+        check_schema(json.loads(text)["schema"], kind.newest_schema(), path)
         return kind.model_validate_json(text)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        cause = first_cause(error, kind)
     except (ValueError, KeyError, TypeError):
         cause = "not JSON with a schema number"
     raise UserError(f"{path} is damaged ({cause}). Restore it from a copy.")
 
 
 def content_hash(value: Any) -> str:
-    """A short hash of JSON data that ignores key order and spacing."""
+    """Return a short hash of JSON data that ignores key order and spacing."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def cache_folder() -> Path:
-    """Where prepared corpora and other files that can be rebuilt are kept."""
+    """Return the folder for prepared corpora and other files that can be rebuilt."""
     if folder := os.environ.get("BUDGETLM_CACHE"):
         return Path(folder)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "budgetlm"
