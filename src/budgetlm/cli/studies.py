@@ -13,7 +13,7 @@ from budgetlm.io.terminal import outlive_the_terminal
 from budgetlm.io.text import plain
 
 if TYPE_CHECKING:
-    from budgetlm.studies.findings import StudyReport
+    from budgetlm.studies.summary import StudyReport
 
 
 def match(

@@ -11,7 +11,7 @@ from budgetlm.errors import UserError
 from budgetlm.io.files import content_hash
 from budgetlm.io.text import plain
 from budgetlm.leaderboard.checks import examine
-from budgetlm.leaderboard.rows import Standings, standings
+from budgetlm.leaderboard.standings import Standings, standings
 from budgetlm.leaderboard.submission import Submission, first_cause, parse, read_bytes
 from budgetlm.spec import Stored
 

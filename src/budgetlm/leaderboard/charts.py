@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from budgetlm.io.plots import COLOURS, svg, time_unit
 from budgetlm.io.text import compact
-from budgetlm.leaderboard.rows import BoardRow, Standings
+from budgetlm.leaderboard.standings import BoardRow, Standings
 from budgetlm.leaderboard.submission import Point
 from budgetlm.runs.schema import Result
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from budgetlm.io.text import compact, duration
 from budgetlm.leaderboard import figures
-from budgetlm.leaderboard.rows import BoardRow, Standings
+from budgetlm.leaderboard.standings import BoardRow, Standings
 
 
 @dataclass(frozen=True)

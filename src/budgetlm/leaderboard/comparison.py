@@ -9,9 +9,9 @@ from budgetlm.errors import UserError, suggest
 from budgetlm.io.text import plain
 from budgetlm.leaderboard import noise
 from budgetlm.leaderboard.checks import overruns
+from budgetlm.leaderboard.compared_runs import Versions, read_side
 from budgetlm.leaderboard.official import track_id, track_title
-from budgetlm.leaderboard.rows import Measure, label_of, summarise
-from budgetlm.leaderboard.sides import Versions, read_side
+from budgetlm.leaderboard.standings import Measure, label_of, summarise
 from budgetlm.leaderboard.stored_recipes import present_hash, rebuild
 from budgetlm.leaderboard.submission import Submission
 from budgetlm.leaderboard.tracks import Track, differences, track_of

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from budgetlm.analysis.intervals import interval_cells
 from budgetlm.io.text import csv_text
 from budgetlm.leaderboard.official import track_id
-from budgetlm.leaderboard.rows import Standings
+from budgetlm.leaderboard.standings import Standings
 
 HEADER = (
     "track,device,budget,rank,recipe,recipe_hash,seeds,average,average_low,average_high,"

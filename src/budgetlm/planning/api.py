@@ -15,7 +15,7 @@ from budgetlm.errors import UserError
 from budgetlm.io.text import compact, in_full
 from budgetlm.model.counting import Params
 from budgetlm.planning import probes
-from budgetlm.planning.needs import Needs, corpus_needs
+from budgetlm.planning.corpus_needs import Needs, corpus_needs
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Overrides, load_table, override_flags
 from budgetlm.recipe.sizing import (
@@ -30,7 +30,7 @@ from budgetlm.runs.folder import checkpoint_bytes
 from budgetlm.runtime.devices import DeviceSpec, device_spec, named_device
 from budgetlm.runtime.hardware import Hardware, choose_hardware
 from budgetlm.spec import Spec
-from budgetlm.studies.findings import summarise
+from budgetlm.studies.summary import summarise
 from budgetlm.training.compile_policy import EXPECTED_S, REPAID_AFTER_S
 
 

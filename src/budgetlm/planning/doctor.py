@@ -14,7 +14,7 @@ from budgetlm.data.readers.sources import WEB_CORPUS
 from budgetlm.errors import UserError
 from budgetlm.io.files import cache_folder
 from budgetlm.model.compile import missing_tool
-from budgetlm.planning.needs import corpus_needs
+from budgetlm.planning.corpus_needs import corpus_needs
 from budgetlm.recipe.files import load_table
 from budgetlm.recipe.sizing import size_roughly
 from budgetlm.runs.folder import checkpoint_bytes

@@ -25,9 +25,9 @@ from budgetlm.runtime.devices import DeviceSpec, device_spec, named_device
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.studies.definition import find_study, read_study
 from budgetlm.studies.executors import Cluster, Executor, Local
-from budgetlm.studies.findings import StudyReport, summarise
 from budgetlm.studies.recipes import members_of, run_once
 from budgetlm.studies.scheduler import work_through
+from budgetlm.studies.summary import StudyReport, summarise
 from budgetlm.studies.sweep_plan import LAYOUT, SweepPlan, is_study, read_layout, read_outcome
 from budgetlm.training.api import check_tokens
 

@@ -8,8 +8,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from budgetlm.io.plots import COLOURS
 from budgetlm.io.text import compact, plain
-from budgetlm.studies.findings import COSTS, StudyReport, by_budget, cost_points
 from budgetlm.studies.rows import LOSS, StudyRow
+from budgetlm.studies.summary import COSTS, StudyReport, by_budget, cost_points
 
 MARKERS = "osD^v"
 CROWD = 16

@@ -12,9 +12,9 @@ from budgetlm.io.plots import svg
 from budgetlm.io.templates import render
 from budgetlm.io.text import csv_text
 from budgetlm.studies import charts
-from budgetlm.studies.findings import COSTS, StudyReport, cost_points, summarise
 from budgetlm.studies.rows import LOSS
 from budgetlm.studies.shapes import KEYS
+from budgetlm.studies.summary import COSTS, StudyReport, cost_points, summarise
 
 _FACTS = (
     "recipe",

@@ -7,7 +7,7 @@ from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation.results import read_evaluations
 from budgetlm.io.text import plain
 from budgetlm.leaderboard.board import Verified, board_folder, check_files, verify
-from budgetlm.leaderboard.rows import BoardRow
+from budgetlm.leaderboard.standings import BoardRow
 from budgetlm.leaderboard.submission import Submission, from_run
 from budgetlm.runs import is_run, load_run
 
