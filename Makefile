@@ -7,7 +7,12 @@ DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 YEARS := $(BIN)/budgetlm eval $(DEMO) --data $(DEMO)/years/year.csv \
 	--validation $(DEMO)/years/validation.csv --device cpu
 
-.PHONY: demo test lint board wheel-check gpu-check gpu-study
+PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+FAST := -m "not slow and not matrix"
+OLDEST_TORCH := $(shell sed -n 's/.*"torch>=\([0-9.]*\)".*/\1/p' pyproject.toml)
+OLDEST := .tools/torch-$(OLDEST_TORCH)
+
+.PHONY: demo test-fast test test-all test-oldest docs lint board wheel-check gpu-check gpu-study
 
 # On the CPU, because a GPU would go over the embedded corpus hundreds of times in two minutes.
 demo: $(VENV)/.installed
@@ -25,8 +30,23 @@ demo: $(VENV)/.installed
 		"Tonight, let's make sure every kid in America can get online and afford college."
 	@echo "To type budgetlm yourself: source $(BIN)/activate"
 
+test-fast: $(VENV)/.installed-dev
+	$(PYTEST) $(FAST)
+
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not matrix"
+
+# Every recipe, and the GPU tests, which are rehearsed on the CPU.
+test-all: $(VENV)/.installed-dev
+	GPU_CHECK_DEVICE=cpu $(PYTEST)
+
+test-oldest: $(VENV)/.installed-dev $(OLDEST)/.installed
+	PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/python -c \
+		'import torch; assert torch.__version__.startswith("$(OLDEST_TORCH)."), torch.__version__'
+	PYTHONPATH=$(abspath $(OLDEST)) $(PYTEST) $(FAST)
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -67,3 +87,8 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing into $(VENV). This takes a few minutes, once."
 	$(INSTALL) --editable '.[dev]'
 	@touch $(VENV)/.installed $@
+
+# The lowest torch that pyproject.toml allows, in a folder that goes before the pinned one's.
+$(OLDEST)/.installed: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target $(OLDEST) 'torch==$(OLDEST_TORCH)'
+	@touch $@

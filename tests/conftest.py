@@ -21,6 +21,17 @@ def _own_cache(tmp_path_factory):
     os.environ["BUDGETLM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _brief_calibration():
+    """At full length it would take longer than the tests' tiny runs."""
+    from budgetlm.training import calibration
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(calibration.MATRIX_SIDE, "cpu", 64)
+        patch.setattr(calibration, "ENOUGH_REPEATS", 1)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():

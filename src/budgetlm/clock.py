@@ -15,7 +15,7 @@ MAX_TOKENS = 10**15
 
 @dataclass(frozen=True)
 class Budget:
-    """Either seconds or tokens."""
+    """How much a run may spend: either seconds or tokens."""
 
     seconds: float | None = None
     tokens: int | None = None
@@ -28,6 +28,7 @@ class Budget:
         seconds: float | None = None,
         tokens: int | None = None,
     ) -> "Budget":
+        """Make a budget from exactly one of these amounts."""
         offered = {"hours": hours, "minutes": minutes, "seconds": seconds, "tokens": tokens}
         given = {unit: amount for unit, amount in offered.items() if amount is not None}
         if len(given) != 1:
@@ -45,7 +46,7 @@ class Budget:
 
 
 def budget_flag(seconds: float | None, tokens: int | None) -> tuple[str, str]:
-    """The unit and the exact amount, as `train` takes them."""
+    """Return a budget's unit and exact amount, as `train` takes them."""
     if seconds is None:
         return "tokens", str(tokens)
     for unit, size in ("hours", 3600), ("minutes", 60):
@@ -55,6 +56,7 @@ def budget_flag(seconds: float | None, tokens: int | None) -> tuple[str, str]:
 
 
 def budget_words(seconds: float | None, tokens: int | None) -> str:
+    """Write a budget exactly, such as `2 minutes`."""
     unit, amount = budget_flag(seconds, tokens)
     return f"{amount} {unit.removesuffix('s') if amount == '1' else unit}"
 
@@ -123,7 +125,7 @@ class Clock:
 
     @property
     def tokens_per_s(self) -> float:
-        """Over the charged time after compilation."""
+        """The speed over the charged time after compilation."""
         return self.tokens / (self.elapsed_s - self.compile_s) if self.tokens else 0.0
 
     @property
@@ -135,7 +137,7 @@ class Clock:
         return max(0.0, self.budget.seconds - self.elapsed_s)
 
     def fits(self, seconds: float, tokens: int) -> bool:
-        """Whether a step of this length and size would end inside the budget."""
+        """Say whether a step of this length and size would end inside the budget."""
         if self.budget.tokens is not None:
             return 0 < tokens <= self.budget.tokens - self.tokens
         return seconds < self.left_s
@@ -147,7 +149,7 @@ class Clock:
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """Charged, but progress stands still: schedules span the time that is left afterwards."""
+        """Charge a block's time while progress stands still, so schedules span what is left."""
         progress, began_s = self.progress, self.elapsed_s
         yield
         self.synchronize()

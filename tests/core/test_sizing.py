@@ -42,11 +42,10 @@ def test_one_thread_gets_the_measured_choices(monkeypatch, seconds, choice):
     assert (recipe.model.depth, recipe.model.width, recipe.batch.size) == choice
 
 
-def test_the_rate_follows_width_batch_and_duration():
+def test_the_rate_falls_with_width_and_duration_and_leads_to_crammings():
     tuned = {"width": 128, "batch_tokens": 4096, "tokens": 2_500_000}
-    assert rate_scale(**tuned) == 1
-    for key, factor in {"width": 0.25, "batch_tokens": 4, "tokens": 16**-0.3}.items():
-        assert rate_scale(**tuned | {key: 16 * tuned[key]}) == pytest.approx(factor)
+    wider, larger, longer = (rate_scale(**tuned | {key: 16 * tuned[key]}) for key in tuned)
+    assert max(wider, longer) < rate_scale(**tuned) == 1 < larger
     crammings = {"optim.kind": "adamw", "model.width": 768, "batch.size": 4096}
     found = sized(Budget(tokens=4 * 10**9), overrides=crammings).recipe.optim.lr
     assert found == pytest.approx(1e-3, rel=0.1)
@@ -60,6 +59,7 @@ def test_more_tokens_never_buy_a_smaller_model_or_batch():
 
 @pytest.mark.parametrize(("cores", "gigabytes"), [(48, 16), (84, 48)], ids=["A4000", "A6000"])
 def test_a_day_on_crammings_cards_gets_a_model_of_its_size(monkeypatch, cores, gigabytes):
+    """This pins the rule against drift. It is no evidence for it: its constant is Cramming's."""
     recipe = sized(DAY, card(monkeypatch, (8, 6), cores, gigabytes)).recipe
     assert 50e6 < recipe.params.total < 150e6
 

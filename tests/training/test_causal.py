@@ -8,7 +8,7 @@ from budgetlm.data.corpus import open_corpus
 from budgetlm.evaluation.finetune.batches import Batch
 from budgetlm.evaluation.models.native import NativeBackbone
 from budgetlm.model.head.losses import IGNORED
-from budgetlm.objective.validation import held_out
+from budgetlm.objective import Masked
 from tiny import STEP_TOKENS
 from tiny_models import tiny_model, tiny_recipe
 from tiny_training import train
@@ -41,8 +41,8 @@ def test_no_position_sees_a_later_one_however_it_is_asked(name):
 def test_it_learns_and_is_validated_on_the_masked_objectives_tokens(run, tiny_corpus):
     assert run.result.val_loss < run.result.unigram_loss - 1
     corpus, spec = open_corpus(tiny_corpus), run.recipe.model
-    [(ids, positions, targets)] = held_out(corpus, spec, 1000)
-    [masked] = held_out(corpus, spec.model_copy(update={"causal": False}), 1000)
+    [(ids, positions, targets)] = run.recipe.objective.validation_batches(corpus, spec, 1000, 1000)
+    [masked] = Masked().validation_batches(corpus, spec, 1000, 1000)
     used = targets != IGNORED
     assert torch.equal(
         targets[used],
@@ -72,5 +72,5 @@ def test_a_masked_phase_can_follow(run, tmp_path):
 def test_what_cannot_work_is_refused(run):
     with pytest.raises(UserError, match="next token"):
         budgetlm.fill(run.folder, "The red [MASK]")
-    with pytest.raises(UserError, match=r"model\.causal = true"):
+    with pytest.raises(UserError, match=r"causal objective needs model\.causal"):
         tiny_recipe("default", **CAUSAL, **{"model.causal": False})

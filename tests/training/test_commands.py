@@ -20,6 +20,7 @@ def test_help_imports_nothing_heavy():
     assert not {"torch", "numpy", "pydantic", "lightning", "pyarrow"} & set(loaded.stdout.split())
 
 
+@pytest.mark.slow
 def test_a_letter_that_the_terminal_lacks_is_escaped(tmp_path, monkeypatch):
     recipe = tmp_path / "mine.toml"
     recipe.write_text('extends = "vanilla"\ndescription = "Zoë"\n', encoding="utf-8")
@@ -69,7 +70,7 @@ def test_loss_does_not_depend_on_the_batch_size(tiny_run, tmp_path):
     assert one.masked_tokens == many.masked_tokens > 200
 
 
-def test_loss_scores_text_shorter_than_a_row(tiny_run, tmp_path):
+def test_loss_scores_text_shorter_than_a_sequence(tiny_run, tmp_path):
     (tmp_path / "short.txt").write_text("The red apple is near the blue sky.")
     assert budgetlm.loss(tiny_run, tmp_path / "short.txt").masked_tokens == 2
 
@@ -102,6 +103,7 @@ def test_runs_that_cannot_be_used_say_why(command, tiny_run, tiny_corpus, tmp_pa
         assert status == 2 and words in err
 
 
+@pytest.mark.slow
 def test_train_goes_on_to_glue_and_checks_its_data_first(command, tiny_corpus, tmp_path):
     flags = ["--tokens", 2000, "--data", tiny_corpus, "--out", tmp_path / "run", *set_flags(TINY)]
     flags += ["--device", "cpu", "--eval", "--eval-data", tmp_path, "--json"]

@@ -4,7 +4,7 @@ import pytest
 
 import budgetlm
 from budgetlm import UserError, leaderboard
-from budgetlm.training.batches import CorpusStream
+from budgetlm.objective.stream import CorpusStream
 from tiny import STEP_TOKENS, write_text_files
 from tiny_training import before_step, train, weights
 
@@ -18,10 +18,10 @@ def earlier(tiny_corpus, tmp_path):
 
 
 @pytest.mark.learns
-def test_it_starts_from_the_weights_and_the_next_unseen_rows(earlier, tmp_path, monkeypatch):
-    seen, starts, indices = [], [], CorpusStream._indices
+def test_it_starts_from_the_weights_and_the_next_unseen_text(earlier, tmp_path, monkeypatch):
+    seen, starts, sequences = [], [], CorpusStream.sequences
     monkeypatch.setattr(
-        CorpusStream, "_indices", lambda s, at: seen.append(at.start) or indices(s, at)
+        CorpusStream, "sequences", lambda s, some: seen.append(some.start) or sequences(s, some)
     )
     before_step(monkeypatch, lambda module: starts.append(module.model.head.bias.detach().clone()))
     longer = MORE | {"tokens": 60 * STEP_TOKENS}  # ten steps only undo the end of the decay
@@ -69,6 +69,7 @@ def test_what_cannot_fit_the_weights_is_refused(earlier, tmp_path):
     assert not (tmp_path / "more").exists()
 
 
+@pytest.mark.slow
 def test_more_hours_on_the_embedded_corpus_keep_its_fingerprint(tmp_path):
     before = train("builtin:sotu", tmp_path / "earlier", tokens=3 * STEP_TOKENS)
     after = budgetlm.train(init=tmp_path / "earlier", out=tmp_path / "more", **MORE)

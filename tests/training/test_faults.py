@@ -14,7 +14,7 @@ import budgetlm
 from budgetlm import UserError
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.training import spike_guard
-from budgetlm.training.batches import micro_batches, share_of
+from budgetlm.training.step import share_of, split
 from tiny import STEP_TOKENS
 from tiny_training import before_step, train, weights
 
@@ -111,6 +111,6 @@ def test_a_disk_that_fills_stops_nothing_and_loses_little(tiny_corpus, tmp_path,
 def test_ranks_and_micro_batches_cover_a_step_exactly_once(first, rows, ranks, micro):
     places = range(first, first + rows)
     shares = [share_of(places, rank, ranks) for rank in range(ranks)]
-    pieces = [piece for share in shares for piece in micro_batches(share, micro)]
+    pieces = [piece for share in shares for piece in split(share, micro)]
     assert [place for piece in pieces for place in piece] == list(places)
     assert max(map(len, pieces)) <= micro and max(map(len, shares)) <= min(map(len, shares)) + 1

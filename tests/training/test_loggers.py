@@ -15,6 +15,7 @@ def test_tensorboard_gets_one_curve_across_a_resume(tiny_corpus, tmp_path):
     assert [each.value for each in logged] == pytest.approx([line.loss for line in lines])
 
 
+@pytest.mark.slow
 def test_weights_and_biases_gets_the_curve_under_the_runs_id(tiny_corpus, tmp_path, monkeypatch):
     for name in ("CONFIG", "CACHE", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))

@@ -21,6 +21,8 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 TOKENS = 200 * STEP_TOKENS
 PATIENCE_S = 240
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def unbroken(tiny_corpus, tmp_path_factory):

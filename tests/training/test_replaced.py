@@ -10,7 +10,7 @@ import budgetlm
 from budgetlm.data.corpus import open_corpus
 from budgetlm.objective.examples import Inputs
 from budgetlm.objective.replaced import _drawn
-from budgetlm.training.batches import CorpusStream
+from budgetlm.objective.stream import CorpusStream
 from tiny import STEP_TOKENS
 from tiny_models import examples, tiny_model, tiny_recipe
 from tiny_training import interrupted, train, weights
@@ -40,13 +40,16 @@ def test_guesses_follow_the_generators_probabilities():
 
 
 @pytest.mark.parametrize("candidates", [0, 16])
-def test_rows_that_pad_a_compiled_pass_count_for_nothing(tiny_corpus, candidates):
+def test_sequences_that_pad_a_compiled_pass_count_for_nothing(tiny_corpus, candidates):
     corpus = open_corpus(tiny_corpus)
     changes = {"model.vocab_size": -(-corpus.vocab_size // 64) * 64}
     changes["objective.candidates"] = candidates
     recipe, model = tiny_recipe("electra", **changes), tiny_model("electra", **changes)
-    stream = CorpusStream(corpus, recipe, 0)
-    plain, padded = (stream.inputs(range(3, 6), 0.9, pad_to) for pad_to in (None, 8))
+    stream = CorpusStream(corpus, recipe.model, recipe.batch.size)
+    plain, padded = (
+        next(recipe.objective.micro_batches(stream, range(3, 6), [range(3, 6)], 0.9, pad_to))
+        for pad_to in (None, 8)
+    )
     assert (plain.sample is None) == (not candidates)
     assert_close(recipe.objective.losses(model, padded), recipe.objective.losses(model, plain))
 
@@ -72,7 +75,7 @@ def test_neither_a_resume_nor_the_micro_batch_changes_what_is_learned(tiny_corpu
 
 
 def test_a_generator_and_its_objective_need_each_other(tiny_run, tmp_path):
-    with pytest.raises(budgetlm.UserError, match="each need the other"):
+    with pytest.raises(budgetlm.UserError, match=r"cannot train a model with model\.generator"):
         budgetlm.describe("default", {"model.generator.share": 0.5})
-    with pytest.raises(budgetlm.UserError, match="each need the other"):
+    with pytest.raises(budgetlm.UserError, match=r"replaced objective needs model\.generator"):
         budgetlm.train(tokens=10**5, init=tiny_run, recipe="electra", out=tmp_path)

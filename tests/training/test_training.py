@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 import budgetlm
 from budgetlm import UserError
+from budgetlm.objective.stream import CorpusStream
 from budgetlm.training import compile_policy, memory, session
-from budgetlm.training.batches import CorpusStream
 from budgetlm.training.module import Pretraining
 from tiny import LOW_RATE, STEP_TOKENS, FakeTime, write_text_files
 from tiny_training import before_step, interrupted, train, weights
@@ -87,14 +87,21 @@ def test_the_micro_batch_shrinks_with_free_memory(tiny_corpus, tmp_path, monkeyp
     assert 1 < train(tiny_corpus, tmp_path, {"batch.size": 32}, vocab_size=400).micro_batch < 16
 
 
-def test_every_row_is_seen_once_before_any_is_seen_twice(tiny_corpus, tmp_path, monkeypatch):
-    seen, indices = [], CorpusStream._indices
-    monkeypatch.setattr(CorpusStream, "_indices", lambda *a: seen.extend(r := indices(*a)) or r)
+def test_every_sequence_is_seen_once_before_any_is_seen_twice(tiny_corpus, tmp_path, monkeypatch):
+    seen, sequences = [], CorpusStream.sequences
+
+    def watched(stream, indices):
+        found = sequences(stream, indices)
+        seen.extend(stream._block[indices.start - stream._first :][: len(indices)])
+        return found
+
+    monkeypatch.setattr(CorpusStream, "sequences", watched)
     before_step(monkeypatch, lambda module: module.clock.steps or seen.clear())
     result = train(tiny_corpus, tmp_path, {"batch.micro": 3, "objective.candidates": 0})
     assert len(set(seen)) == len(seen) == result.tokens // 32
 
 
+@pytest.mark.slow
 def test_a_compiled_run_matches_an_eager_one(tiny_corpus, tmp_path):
     if tool := compile_policy.missing_tool(torch.device("cpu")):
         pytest.skip(f"needs {tool}")

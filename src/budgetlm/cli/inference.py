@@ -10,7 +10,7 @@ from budgetlm.cli.common import Device, Encoding, Json, RunFolder, TextColumn, p
 def loss(
     run: RunFolder,
     data: Annotated[list[str], typer.Option(metavar="SRC", help="Text or a prepared corpus.")],
-    batch_size: Annotated[int, typer.Option(help="Rows at a time; the loss is the same.")] = 32,
+    batch_size: Annotated[int, typer.Option(help="Sequences in one pass.")] = 32,
     text_column: TextColumn = None,
     encoding: Encoding = "utf-8",
     device: Device = "auto",

@@ -48,7 +48,7 @@ def status(run: RunFolder, as_json: Json = False) -> None:
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
+    run: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
     out: Annotated[
         Path | None, typer.Option(help="The page to write (default: report.html in DIR).")
     ] = None,
@@ -59,10 +59,10 @@ def report(
     from budgetlm.studies.findings import summarise
     from budgetlm.studies.sweep_plan import is_study
 
-    page = report(folder, out)
+    page = report(run, out)
     facts, written = {"page": str(page)}, str(page)
-    if is_study(folder):
-        facts |= {"csv": str(page.with_suffix(".csv"))} | summarise(folder).model_dump(mode="json")
+    if is_study(run):
+        facts |= {"csv": str(page.with_suffix(".csv"))} | summarise(run).model_dump(mode="json")
         written += f" and {facts['csv']}"
     print_json(facts) if as_json else print(f"Wrote {written}")
 

@@ -9,7 +9,7 @@ from budgetlm.errors import UserError
 
 
 def recipes(
-    name: Annotated[
+    recipe: Annotated[
         str | None, typer.Argument(metavar="[NAME]", help="A shipped recipe, a file or a run.")
     ] = None,
     overrides: Overrides = None,
@@ -25,7 +25,7 @@ def recipes(
     from budgetlm.recipe.description import describe
     from budgetlm.recipe.files import dotted, load_table, shipped_recipes, toml_value
 
-    if name is None:
+    if recipe is None:
         if overrides:
             raise UserError("--set needs a recipe to change: budgetlm recipes default --set ...")
         names = shipped_recipes()
@@ -36,7 +36,13 @@ def recipes(
             print(f"{shipped:<{max(map(len, names))}}  {load_table(shipped)['description']}")
         return
     described = describe(
-        name, overrides, hours=hours, minutes=minutes, seconds=seconds, tokens=tokens, device=device
+        recipe,
+        overrides,
+        hours=hours,
+        minutes=minutes,
+        seconds=seconds,
+        tokens=tokens,
+        device=device,
     )
     if as_json:
         print_json(described)

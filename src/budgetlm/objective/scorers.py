@@ -21,7 +21,7 @@ class SentenceScorer(nn.Module):
         self.model, self.logits = model, logits
 
     def tokens_read(self, length: int) -> int:
-        """How many tokens pass through the model to score one sequence."""
+        """Count the tokens that pass through the model to score one sequence."""
         return length
 
 

@@ -13,6 +13,8 @@ USUAL_BUDGET = Budget(seconds=3600.0)
 
 
 class Description(Spec):
+    """A resolved recipe and its size."""
+
     recipe: Recipe
     params: Params
     chosen: list[str]
@@ -38,4 +40,5 @@ def describe(
 
 
 def sized_recipe(recipe: RecipeSource, overrides: Overrides = None) -> Recipe:
+    """Resolve a recipe for an hour on this machine."""
     return describe(recipe, overrides).recipe

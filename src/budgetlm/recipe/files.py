@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from budgetlm.errors import UserError, suggest
+from budgetlm.io.validation import check_schema
 from budgetlm.model.architecture import ModelSpec
 from budgetlm.recipe import Recipe
 
@@ -25,13 +26,14 @@ MAX_ANCESTORS = 16
 
 
 def shipped_recipes() -> list[str]:
+    """List the names of the recipes that come with budgetlm."""
     paths = (path.relative_to(SHIPPED).with_suffix("") for path in SHIPPED.rglob("*.toml"))
     names = (path.as_posix() for path in paths if path.parts[0] != STUDIES.name)
     return sorted(names, key=lambda name: ("/" in name, re.sub(r"\d+", _widened, name)))
 
 
 def _widened(number: re.Match[str]) -> str:
-    """So that depth 4 sorts before depth 12."""
+    """Pad a number with zeros, so that depth 4 sorts before depth 12."""
     return number[0].zfill(6)
 
 
@@ -52,7 +54,7 @@ def load_table(recipe: RecipeSource, overrides: Overrides = None) -> Table:
 
 
 def merge(parent: Table, child: Table) -> Table:
-    """The child's keys over the parent's. A table whose `kind` changes starts afresh."""
+    """Lay the child's keys over the parent's. A table whose `kind` changes starts afresh."""
     if "kind" in child and child["kind"] != parent.get("kind"):
         return child
     merged = dict(parent)
@@ -65,7 +67,7 @@ def merge(parent: Table, child: Table) -> Table:
 
 
 def short_settings(table: Table) -> tuple[float, Table]:
-    """Below how many tokens `[short]` applies, and the recipe with its open keys filled from it."""
+    """Return the token count below which `[short]` applies, and the recipe with it applied."""
     own = dict(table)
     offers = dict(short) if isinstance(short := own.pop("short"), dict) else {}
     below = offers.pop("below_tokens", -1)
@@ -78,7 +80,7 @@ def short_settings(table: Table) -> tuple[float, Table]:
 
 
 def _with_kinds(offers: Table, own: Table) -> Table:
-    """An offer that names no kind is for the recipe's own."""
+    """Give each table of `[short]` that names no kind the kind that the recipe has there."""
     filled = {"kind": own["kind"]} if "kind" in own else {}
     for key, value in offers.items():
         both_tables = isinstance(value, dict) and isinstance(own.get(key), dict)
@@ -87,7 +89,7 @@ def _with_kinds(offers: Table, own: Table) -> Table:
 
 
 def override_table(overrides: Overrides) -> Table:
-    """One table for all overrides, so that a new `kind` never erases a key set before it."""
+    """Gather all overrides in one table, so that a new `kind` never erases a key set before it."""
     if isinstance(overrides, str):
         overrides = [overrides]
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse, overrides or [])
@@ -105,7 +107,7 @@ def override_table(overrides: Overrides) -> Table:
 
 
 def override_flags(overrides: Overrides) -> list[str]:
-    """As words of a command line."""
+    """Write overrides as the `--set` words of a command line."""
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={toml_value(value)}" for key, value in overrides.items()]
     texts = [overrides] if isinstance(overrides, str) else overrides or []
@@ -113,6 +115,7 @@ def override_flags(overrides: Overrides) -> list[str]:
 
 
 def dotted(table: Table) -> Iterator[tuple[str, Any]]:
+    """Yield each value of a nested table under its dotted key, such as `model.depth`."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from ((f"{key}.{inner}", leaf) for inner, leaf in dotted(value))
@@ -141,13 +144,14 @@ def _parse(override: str) -> tuple[str, Any]:
 
 
 def _default_kinds() -> Table:
-    """So that a recipe can change one key of a slot that it never names."""
+    """Name each slot's default kind, so that a recipe can set its keys without naming it."""
     defaults = {name: field.default for name, field in ModelSpec.model_fields.items()}
     slots = {name: {"kind": spec.kind} for name, spec in defaults.items() if hasattr(spec, "kind")}
     return {"model": slots, "objective": {"kind": "masked"}, "optim": {"kind": "adamw"}}
 
 
 def find_recipe(name: str | Path, folder: Path) -> Path:
+    """Find a shipped recipe by name, or else a file or a run relative to `folder`."""
     if isinstance(name, str) and name in shipped_recipes():
         return SHIPPED / f"{name}.toml"
     path = folder / Path(name).expanduser()
@@ -161,7 +165,7 @@ def find_recipe(name: str | Path, folder: Path) -> Path:
 
 
 def _lineage(path: Path) -> list[tuple[Path, Table]]:
-    """The file's own table, then its parent's, and so on."""
+    """Read the file's own table, then its parent's, and so on."""
     lineage = [(path, read_table(path))]
     while (parent := lineage[-1][1].pop("extends", None)) is not None:
         if not isinstance(parent, str):
@@ -176,7 +180,7 @@ def _lineage(path: Path) -> list[tuple[Path, Table]]:
 
 
 def read_table(path: Path, noun: str = "recipe", start: str = 'extends = "default"') -> Table:
-    """A recipe's or a study's own keys."""
+    """Read the keys of one recipe or study file, without those that it extends."""
     form = "JSON" if path.suffix.lower() == ".json" else "TOML"
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -197,8 +201,7 @@ def read_table(path: Path, noun: str = "recipe", start: str = 'extends = "defaul
     if not (table and isinstance(table, dict)):
         raise UserError(f"{path} holds no {noun}. Start it with {start}.")
     _check_nesting(table, path)
-    if table.get("schema", 1) not in range(Recipe.model_fields["schema_version"].default + 1):
-        raise UserError(f"{path} was written for a newer budgetlm. Upgrade to open it.")
+    check_schema(table.get("schema", 1), Recipe.model_fields["schema_version"].default, path)
     return table
 
 

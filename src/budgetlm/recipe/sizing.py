@@ -25,13 +25,13 @@ SHAPES = [
 """(depth, width), smallest first."""
 
 TOKENS_PER_PARAM = 40
-"""Non-embedding. Cramming's best 24-hour model on an A4000 saw 42."""
+"""Tokens per non-embedding parameter. Cramming's best 24-hour model on an A4000 saw 42."""
 SMALL_PARAMS = 1_500_000
 """Below this the head is much of the cost, so a size needs fewer tokens in proportion."""
 STATE_BYTES_PER_PARAM = 20
-"""Weights, gradients, two moments and working copies."""
+"""Memory for weights, gradients, two moments and working copies."""
 SMALLEST_BATCH, LARGEST_BATCH = 1024, 2**19
-"""In tokens."""
+"""The limits of a step, in tokens."""
 TUNED_BATCH, TUNED_AT_TOKENS = 4096, 2_500_000
 BATCH_EXPONENT = 0.55
 TUNED_WIDTH, DURATION_EXPONENT = 128, 0.3
@@ -41,6 +41,8 @@ CPU_FLOPS_PER_CHANNEL = 5000
 
 @dataclass(frozen=True)
 class Sized:
+    """A recipe with its open keys filled in for a budget."""
+
     recipe: Recipe
     tokens: int
     """What the budget is expected to buy."""
@@ -53,7 +55,7 @@ class Sized:
 def size(
     table: Table,
     budget: Budget,
-    card: DeviceSpec,
+    device: DeviceSpec,
     *,
     devices: int = 1,
     vocab_size: int | None = None,
@@ -61,10 +63,10 @@ def size(
     shapes: Sequence[tuple[int, int]] = SHAPES,
     allowed: Callable[[Recipe], bool] = lambda recipe: True,
 ) -> Sized:
-    """The largest shape that still gets enough tokens, with the batch and rate that suit it."""
+    """Choose the largest shape that gets enough tokens, and the batch and rate that suit it."""
     if vocab_size is not None:
         table = merge(table, {"model": {"vocab_size": padded_vocab(vocab_size)}})
-    sizer = partial(_size, budget, card, devices, corpus_tokens, shapes, allowed)
+    sizer = partial(_size, budget, device, devices, corpus_tokens, shapes, allowed)
     usual = sizer({key: value for key, value in table.items() if key != "short"})
     if "short" not in table:
         return usual
@@ -75,7 +77,7 @@ def size(
 
 def _size(
     budget: Budget,
-    card: DeviceSpec,
+    device: DeviceSpec,
     devices: int,
     corpus_tokens: float,
     shapes: Sequence[tuple[int, int]],
@@ -83,12 +85,12 @@ def _size(
     table: Table,
 ) -> Sized:
     # Processes on one CPU share its threads.
-    rate = card.flops_per_s * (devices if card.is_gpu else 1)
+    rate = device.flops_per_s * (devices if device.is_gpu else 1)
     keys = [("model", "depth"), ("model", "width"), ("batch", "size"), ("optim", "lr")]
     chosen = [f"{t}.{key}" for t, key in keys if not _has(table, t, key)]
 
     def seconds_per_token(recipe: Recipe) -> float:
-        channels = 0 if card.is_gpu else recipe.model.depth * recipe.model.width
+        channels = 0 if device.is_gpu else recipe.model.depth * recipe.model.width
         return (recipe.flops_per_token + CPU_FLOPS_PER_CHANNEL * channels) / rate
 
     def tokens_for(recipe: Recipe) -> int:
@@ -98,7 +100,7 @@ def _size(
         params = recipe.params.non_embedding
         needed = params * TOKENS_PER_PARAM * min(1, params / SMALL_PARAMS)
         fed = needed <= tokens_for(recipe) and params <= corpus_tokens
-        return fed and has_room(recipe, card) and allowed(recipe)
+        return fed and has_room(recipe, device) and allowed(recipe)
 
     ladder = _valid_shapes(table, shapes)
     best = next(ladder)
@@ -107,24 +109,28 @@ def _size(
             break
         best = larger
     model, tokens = best.model, tokens_for(best)
-    rows = max(1, _batch_tokens(tokens) // model.length)
-    rows = best.batch.size if _has(table, "batch", "size") else rows
-    lr = best.optim.tuned_lr * rate_scale(model.width, rows * model.length, tokens)
-    recipe = _filled(table, model.depth, model.width, rows, lr)
+    batch_size = max(1, _batch_tokens(tokens) // model.length)
+    batch_size = best.batch.size if _has(table, "batch", "size") else batch_size
+    lr = best.optim.tuned_lr * rate_scale(model.width, batch_size * model.length, tokens)
+    recipe = _filled(table, model.depth, model.width, batch_size, lr)
     seconds = budget.seconds or tokens * seconds_per_token(recipe)
     return Sized(recipe, tokens, seconds, chosen)
 
 
 def size_roughly(
-    table: Table, budget: Budget, card: DeviceSpec, devices: int = 1, vocab_size: int | None = None
+    table: Table,
+    budget: Budget,
+    device: DeviceSpec,
+    devices: int = 1,
+    vocab_size: int | None = None,
 ) -> Sized:
-    """Before there is a tokenizer, to learn how much text is needed."""
-    guess = vocab_size or (32_768 if card.is_gpu else 8192)
-    return size(table, budget, card, devices=devices, vocab_size=max(1, guess))
+    """Size a recipe with a guessed vocabulary, to learn how much text to prepare."""
+    guess = vocab_size or (32_768 if device.is_gpu else 8192)
+    return size(table, budget, device, devices=devices, vocab_size=max(1, guess))
 
 
 def rate_scale(width: int, batch_tokens: int, tokens: int) -> float:
-    """A learning rate over the one that was tuned.
+    """Return the factor by which the tuned learning rate changes for another run.
 
     A longer run wants a lower rate (Bjorck et al., arXiv:2409.19913). As the batch grows with the
     run, those two factors nearly cancel. Neither is followed far below where it was tuned.
@@ -134,12 +140,13 @@ def rate_scale(width: int, batch_tokens: int, tokens: int) -> float:
     return (TUNED_WIDTH / width * batch) ** 0.5 / duration**DURATION_EXPONENT
 
 
-def has_room(recipe: Recipe, card: DeviceSpec) -> bool:
-    return recipe.params.total * STATE_BYTES_PER_PARAM <= 0.6 * card.total_bytes
+def has_room(recipe: Recipe, device: DeviceSpec) -> bool:
+    """Say whether the training state leaves enough of the device's memory for activations."""
+    return recipe.params.total * STATE_BYTES_PER_PARAM <= 0.6 * device.total_bytes
 
 
 def _valid_shapes(table: Table, shapes: Sequence[tuple[int, int]]) -> Iterator[Recipe]:
-    """A recipe may rule some out, as by changing its third layer. If all, its fault is raised."""
+    """Yield the recipe at each shape that it allows. If it allows none, raise the first error."""
     faults = []
     for shape in shapes:
         try:
@@ -159,10 +166,10 @@ def _has(table: Table, name: str, key: str) -> bool:
     return isinstance(table.get(name), dict) and key in table[name]
 
 
-def _filled(table: Table, depth: int, width: int, rows: int = 1, lr: float = 1.0) -> Recipe:
+def _filled(table: Table, depth: int, width: int, batch_size: int = 1, lr: float = 1.0) -> Recipe:
     offers: Table = {
         "model": {"depth": depth, "width": width},
-        "batch": {"size": rows},
+        "batch": {"size": batch_size},
         "optim": {"lr": float(f"{lr:.2g}")},
     }
     filled = dict(table)

@@ -21,16 +21,17 @@ from budgetlm.runs.schema import Environment, RunConfig
 
 LOCK = ".run.lock"
 DISK_BYTES_PER_PARAM = 3 * 12 + 4
-"""Two checkpoints and a third being written, each with two moments, and the finished model."""
+"""Room for three checkpoints (one being written), each with two moments, and the final model."""
 LIBRARIES = ("torch", "lightning", "numpy", "tokenizers")
-_FIRST_FILES: tuple[str, ...] = (
+_FIRST_FILES = (
     runs.CONFIG,
     runs.RECIPE,
     runs.TOKENIZER,
     runs.ENVIRONMENT,
     runs.METRICS,
+    runs.FIRST_WEIGHTS,
+    LOCK,
 )
-_FIRST_FILES += (runs.FIRST_WEIGHTS, LOCK)
 
 
 def checkpoint_bytes(recipe: Recipe) -> int:
@@ -45,6 +46,7 @@ def new_folder_name() -> Path:
 
 
 def refuse_taken(folder: Path) -> None:
+    """Refuse a folder that holds anything but the remains of a run that never started."""
     if runs.is_run(folder):
         raise UserError(
             f"{folder} already holds a run, which is never overwritten. Choose another --out, or "
@@ -63,7 +65,7 @@ def refuse_taken(folder: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system drops the lock when its process dies, however that happens."""
+    """Hold the run's lock. The system drops it when this process dies, however that happens."""
     lock = FileLock(folder / LOCK, timeout=0.5)  # `is_locked` holds it for an instant
     try:
         lock.acquire()
@@ -80,6 +82,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_locked(folder: Path) -> bool:
+    """Say whether a process is training in this folder."""
     if not (folder / LOCK).is_file():
         return False
     try:
@@ -114,6 +117,7 @@ def claimed(folder: Path) -> Iterator[None]:
 def write_start(
     folder: Path, order: RunConfig, recipe: Recipe, corpus: Corpus, earlier: runs.Run | None
 ) -> None:
+    """Write the files that make a folder a run, if the disk has room for its checkpoints."""
     needed = checkpoint_bytes(recipe)
     if needed > (free := shutil.disk_usage(folder).free):
         raise UserError(

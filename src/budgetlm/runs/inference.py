@@ -22,6 +22,8 @@ from budgetlm.spec import Spec
 
 
 class Loss(Spec):
+    """The mean cross-entropy, and the number of tokens that it is over."""
+
     loss: float
     masked_tokens: int
 
@@ -32,10 +34,12 @@ class Guess(Spec):
 
 
 class Filled(Spec):
+    """A text with its masks filled in."""
+
     text: str
-    """With the best guess in place of each mask."""
+    """The text, with the best guess in place of each mask."""
     predictions: list[list[Guess]]
-    """For each mask in turn, best first."""
+    """The guesses for each mask in turn, best first."""
 
 
 def loss(
@@ -47,7 +51,7 @@ def loss(
     encoding: str = "utf-8",
     device: str = "auto",
 ) -> Loss:
-    """The validation loss on all of some text, or on a prepared corpus's held-out split."""
+    """Measure the validation loss on all of some text, or on a prepared corpus's held-out split."""
     if batch_size < 1:
         raise UserError(f"--batch-size must be at least 1, not {batch_size}.")
     opened, names = load_run(run), as_list(data)
@@ -109,9 +113,8 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
     where = choose_hardware(device).device
     with torch.no_grad():
         model = opened.load_model().to(where)
-        logits = model.logits(
-            torch.tensor([ids], device=where), torch.tensor([positions], device=where)
-        )[0]
+        inputs = torch.tensor([ids], device=where), torch.tensor([positions], device=where)
+        logits = model.logits(*inputs)[0]
     size = id_count(tokenizer)
     logits[:, list(special.all)] = -torch.inf
     best = logits[:, :size].softmax(-1).topk(min(top, size - len(special.all)))
@@ -128,7 +131,7 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
 
 
 def _ids_after(tokenizer: Tokenizer, piece: str, opening: bool) -> list[int]:
-    """The ids of the text after a mask. On its own, "." would be given a leading space."""
+    """Tokenise the text after a mask. On its own, "." would be given a leading space."""
     if opening or not piece or piece[0].isspace():
         return tokenizer.encode(piece, add_special_tokens=False).ids
     # The tokenizer never joins a digit with a letter or a sign, so a stand-in can be cut off again.

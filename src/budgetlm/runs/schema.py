@@ -61,9 +61,9 @@ class Calibration(Spec):
     """Short timings taken before the clock starts."""
 
     matmul_flops_per_s: float
-    """A fixed large matrix product at the run's precision. It shows a slow or busy machine."""
+    """The speed of a large matrix product at the run's precision. It shows a busy machine."""
     latency_ms: float
-    """The encoder's forward pass over one sequence, eager."""
+    """The time of the encoder's forward pass over one sequence, eager."""
 
 
 class Result(Stored):
@@ -71,7 +71,7 @@ class Result(Stored):
 
     status: Status
     run_id: str
-    """Random, so that two copies of one run can be told from two runs."""
+    """A random id, so that two copies of one run can be told from two runs."""
     budget_s: float | None
     budget_tokens: int | None
     train_s: float
@@ -97,9 +97,9 @@ class Result(Stored):
     micro_batch: int
     tokens: int
     tokens_per_s: float
-    """Over the charged time after compilation."""
+    """The speed over the charged time after compilation."""
     val_loss: float | None
-    """None unless the run finished."""
+    """The validation loss. None unless the run finished."""
     unigram_loss: float
     params: Params
     recipe_name: str
@@ -124,9 +124,9 @@ class Metric(Stored):
     train_s: float
     tokens: int
     loss: float | None = None
-    """The mean since the line before, under the recipe's own objective and masking rate."""
+    """The mean loss since the line before, under the recipe's own objective and masking rate."""
     val_loss: float | None = None
-    """On the first held-out sequences only, so it differs a little from the result's."""
+    """The loss on the first held-out sequences only, so it differs a little from the result's."""
     lr: float | None = None
     batch_rows: int | None = None
     mask_rate: float | None = None

@@ -13,6 +13,8 @@ from budgetlm.spec import Spec
 
 
 class RunStatus(Spec):
+    """How far a run has come."""
+
     state: Literal["preparing", "training", "finished", "interrupted", "diverged"]
     """A run that was killed is `interrupted` too."""
     progress: float = 0.0
@@ -32,23 +34,24 @@ class RunStatus(Spec):
 
 
 def status(run: str | Path) -> RunStatus:
+    """Read a run's progress. It may be training in another process."""
     if not runs.is_run(run) and is_locked(Path(run).expanduser()):
         return RunStatus(state="preparing")
     opened = runs.load_run(run)
-    folder, order, training = opened.folder, opened.config, is_locked(opened.folder)
+    folder, config, training = opened.folder, opened.config, is_locked(opened.folder)
     result = opened.result if not training and (folder / runs.RESULT).exists() else None
     lines = opened.metrics()
     age_s = max(0.0, time.time() - (folder / runs.METRICS).stat().st_mtime) if lines else None
     last = lines[-1] if lines else Metric(step=0, train_s=0.0, tokens=0)
     state = "training" if training else result.status if result else "interrupted"
     speed = _recent_speed(lines) if state != "finished" or not result else result.tokens_per_s
-    if order.budget_s is not None:
-        progress = last.train_s / order.budget_s
-        left_s: float | None = order.budget_s - last.train_s
+    if config.budget_s is not None:
+        progress = last.train_s / config.budget_s
+        left_s: float | None = config.budget_s - last.train_s
     else:
-        assert order.budget_tokens
-        progress = last.tokens / order.budget_tokens
-        left_s = (order.budget_tokens - last.tokens) / speed if speed else None
+        assert config.budget_tokens
+        progress = last.tokens / config.budget_tokens
+        left_s = (config.budget_tokens - last.tokens) / speed if speed else None
     scored: list[Metric | Result] = [*lines, *filter(None, [result])]
     checkpoints = sorted((folder / runs.CHECKPOINTS).glob("step-*.ckpt"))
     return RunStatus(

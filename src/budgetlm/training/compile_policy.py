@@ -18,7 +18,7 @@ REPAID_AFTER_S = {"cpu": 900.0, "cuda": 60.0}
 
 
 def should_compile(asked: bool | None, budget: Budget, seconds: float, hardware: Hardware) -> bool:
-    """For a new run. `seconds` is the budget, or what its tokens are expected to take."""
+    """Decide whether a new run compiles. `seconds` is its budget or its expected length."""
     if asked is False or (asked is None and seconds < REPAID_AFTER_S[hardware.device.type]):
         return False
     if tool := missing_tool(hardware.device):
@@ -32,13 +32,14 @@ def should_compile(asked: bool | None, budget: Budget, seconds: float, hardware:
 
 
 def can_compile_again(left_s: float, hardware: Hardware) -> bool:
-    """For a resumed run, which may be on another machine or nearly over."""
+    """Decide whether a resumed run compiles. It may be on another machine, or nearly over."""
     if tool := missing_tool(hardware.device):
         log.warning("Not compiling this part of the run: this machine lacks %s.", tool)
     return tool is None and left_s > 2 * EXPECTED_S["cold"]
 
 
 def used_up(budget: Budget, cost: str) -> UserError:
+    """Return the error for a budget that compilation leaves nothing of."""
     return UserError(
         f"Compilation {cost} here and is charged, which uses up the budget of {budget}. "
         "Give more time, or use --no-compile."
@@ -47,7 +48,7 @@ def used_up(budget: Budget, cost: str) -> UserError:
 
 @contextmanager
 def explained_failure() -> Iterator[None]:
-    """A quiet fallback to eager code would change what the budget buys."""
+    """Report a failed compilation, since a quiet fallback would change what the budget buys."""
     try:
         yield
     except compile_errors() as error:

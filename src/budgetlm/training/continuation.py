@@ -18,6 +18,7 @@ from budgetlm.training.data_source import find_corpus
 
 
 def open_earlier(init: str | Path, vocab_size: int | None, tokenizer: str | Path | None) -> Run:
+    """Open the run that `--init` names, and check that it has usable weights."""
     if vocab_size is not None or tokenizer is not None:
         raise UserError("--init keeps its run's tokenizer. Leave out --vocab-size and --tokenizer.")
     earlier = load_run(init)
@@ -26,13 +27,14 @@ def open_earlier(init: str | Path, vocab_size: int | None, tokenizer: str | Path
 
 
 def continued_table(earlier: Run, recipe: RecipeSource | None, overrides: Overrides) -> Table:
-    """Return a recipe with the earlier run's model, trained as `recipe` says, or else as it was before."""
+    """Return a recipe for the earlier run's model, trained as `recipe` says or else as before."""
     table = load_table(earlier.folder if recipe is None else recipe)
     table["model"] = earlier.recipe.model.model_dump(mode="json", exclude={"causal"})
     return merge(table, override_table(overrides))
 
 
 def check_fits(earlier: Run, recipe: Recipe) -> None:
+    """Refuse a recipe whose model cannot take the earlier run's weights."""
     was = earlier.recipe.model
     free = {"causal", "dropout", "vocab_size"} | ({"length"} if was.max_length is None else set())
     for key, value in recipe.model:

@@ -1,4 +1,4 @@
-"""Lightning's loggers for `--logger`. Each part of a resumed run adds to the same curve."""
+"""Lightning's loggers for `--logger`. A resumed run adds to the same curve."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,7 +19,7 @@ def check_loggers(names: Sequence[str]) -> None:
 
 @contextmanager
 def opened_loggers(names: Sequence[str], run: Run) -> Iterator[list[Logger]]:
-    """They connect here, so that neither a wait nor a failure falls inside the budget."""
+    """Connect the loggers before the clock starts, so that no wait or failure is charged."""
     check_loggers(names)
     with ExitStack() as stack:
         yield [stack.enter_context(_opened(name, run)) for name in names]

@@ -16,7 +16,7 @@ USABLE_SHARE = 0.85
 # What the backward pass adds to the saved activations: a guess, with halving behind it.
 WORKING_ROOM = 1.5
 MOST_TOKENS = {"cpu": 2048, "cuda": 65_536}
-"""Beyond this a pass gets no faster."""
+"""The largest micro-batch, in tokens. A larger one is no faster."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -33,6 +33,7 @@ def too_large(hardware: Hardware) -> UserError:
 
 
 def require_room(params: Params, hardware: Hardware) -> None:
+    """Refuse a model whose training state alone does not fit in the free memory."""
     if params.total * STATE_BYTES_PER_PARAM > hardware.free_bytes():
         raise too_large(hardware)
 

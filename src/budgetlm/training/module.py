@@ -124,19 +124,19 @@ class Pretraining(LightningModule):
         if overflowed and math.isfinite(value):
             self.guard.skipped += 1
             return grad_norm
-        verdict = self.guard.judge(value, grad_norm)
-        if verdict == "step":
+        action = self.guard.judge(value, grad_norm)
+        if action == "step":
             self.guard.remember(self.model)
             self.step.update(optimizers, lr_factor)
             return grad_norm
         cause = f"loss {value:.3g}, gradient norm {grad_norm:.3g}"
         self._note(f"skipped ({cause})", warn=self.guard.bad_streak == 1)
-        if verdict == "roll back":
+        if action == "roll back":
             self.guard.restore(self.model)
             for optimizer in optimizers:
                 optimizer.state.clear()
             self._note(f"rolled back to earlier weights, at {self.guard.lr_factor:g} of the rate")
-        elif verdict == "diverged":
+        elif action == "diverged":
             self._note("diverged: rolling back did not help")
             self.trainer.should_stop = True
         return grad_norm

@@ -167,6 +167,7 @@ class Session:
             return mean_loss(self.objective.validation_loss, module.model, batches)[0]
 
     def _finish(self, module: Pretraining) -> Result:
+        """Validate and save a run that has spent its budget, and store the result of any run."""
         self.uncharged.add("saving", self._checkpoints.save_s)
         status: Status = "diverged" if module.guard.diverged else "interrupted"
         val_loss = None
@@ -193,8 +194,8 @@ class Session:
             write_stored(self.config.folder / runs.RESULT, result)
         except OSError as error:
             raise UserError(
-                f"Could not write to {self.config.folder} ({error.strerror}). Make room there, then "
-                f"run: budgetlm resume {shlex.quote(str(self.config.folder))}"
+                f"Could not write to {self.config.folder} ({error.strerror}). Make room there, "
+                f"then run: budgetlm resume {shlex.quote(str(self.config.folder))}"
             ) from None
         return result
 

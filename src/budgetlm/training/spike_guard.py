@@ -11,7 +11,7 @@ LOST_AFTER_STEPS, PATIENCE_STEPS = 3, 10
 MOST_ROLLBACKS = 3
 SNAPSHOT_EVERY_STEPS = 500
 
-Verdict = Literal["step", "skip", "roll back", "diverged"]
+Action = Literal["step", "skip", "roll back", "diverged"]
 
 
 class SpikeGuard:
@@ -35,7 +35,8 @@ class SpikeGuard:
         """Whether the latest steps were all bad. A run that ends so has no usable model."""
         return self.bad_streak >= LOST_AFTER_STEPS
 
-    def judge(self, loss: float, grad_norm: float) -> Verdict:
+    def judge(self, loss: float, grad_norm: float) -> Action:
+        """Record a step's loss and gradient norm, and say what to do with the step."""
         finite = math.isfinite(loss) and math.isfinite(grad_norm)
         if finite and loss <= SPIKE_RATIO * self.usual_loss + SPIKE_MARGIN:
             self.good_steps, self.bad_streak = self.good_steps + 1, 0
@@ -52,7 +53,7 @@ class SpikeGuard:
         return "roll back"
 
     def remember(self, model: nn.Module) -> None:
-        """Call when training starts and after each good step, before its update."""
+        """Take a snapshot if one is due. Call it at the start, and before each good update."""
         if not self._snapshots or self.good_steps % SNAPSHOT_EVERY_STEPS == 0:
             weights = {key: w.to("cpu", copy=True) for key, w in model.state_dict().items()}
             self._snapshots = [*self._snapshots[-1:], (weights, self.usual_loss)]

@@ -1,4 +1,4 @@
-"""What a run has used outside its clock, added up over all its parts."""
+"""What a run has used outside its clock, added up over all its sessions."""
 
 import time
 from collections.abc import Iterator
@@ -11,22 +11,24 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from budgetlm.callbacks.budget import BudgetCallback
 from budgetlm.clock import Budget, Clock
-from budgetlm.errors import UserError
+from budgetlm.io.validation import check_schema
 from budgetlm.runtime.suspend import paused_s
 
 CHECKPOINT_SCHEMA = 1
 
 
 class UnchargedTime(Callback):
-    """A callback only so that checkpoints carry it."""
-
-    state_key = "Ledger"  # the name under which checkpoints store it
+    """Adds up free time by purpose. It is a callback so that checkpoints store it."""
 
     def __init__(self, free_s: dict[str, float], setup: str, threads: int) -> None:
         self._free_s, self.threads = dict(free_s), threads
         self.setups = [setup]
         """The count, name and precision of the devices, each time that they changed."""
         self._paused_before_s = paused_s()
+
+    @property
+    def state_key(self) -> str:
+        return "Ledger"  # the name under which checkpoints store it
 
     @property
     def free_s(self) -> dict[str, float]:
@@ -59,11 +61,10 @@ class UnchargedTime(Callback):
 
 
 def saved_clock(checkpoint: Path | None, budget: Budget) -> Clock:
-    """The clock as a checkpoint holds it, read without loading any weights."""
+    """Read the clock from a checkpoint, without loading any weights."""
     clock = Clock(budget)
     if checkpoint is not None:
         saved = torch.load(checkpoint, map_location="meta", weights_only=True)
-        if saved["schema"] > CHECKPOINT_SCHEMA:
-            raise UserError(f"{checkpoint} was written by a newer budgetlm. Upgrade to open it.")
+        check_schema(saved["schema"], CHECKPOINT_SCHEMA, checkpoint)
         clock.load_state_dict(saved["callbacks"][BudgetCallback.__qualname__]["clock"])
     return clock
