@@ -6,14 +6,14 @@ from budgetlm import load_run
 from budgetlm.io.files import write_stored
 from budgetlm.model.counting import Params
 from budgetlm.runs.schema import Calibration
-from budgetlm.studies.sweep_plan import LAYOUT, SweepPlan, update_outcome
+from budgetlm.studies.sweep_plan import PLAN_FILE, SweepPlan, update_trial
 
 RESULT = load_run(Path(__file__).parent / "formats" / "stored" / "run-1").result
 
 
 def write_study(folder, shapes, budgets, loss, score=None, seeds=3):
     """`shapes` has (depth, width) by name. `loss` takes depth, parameters, tokens and the seed."""
-    layout = SweepPlan(
+    plan = SweepPlan(
         name="made-up",
         description="",
         members={name: {} for name in shapes},
@@ -26,18 +26,18 @@ def write_study(folder, shapes, budgets, loss, score=None, seeds=3):
         machine="",
         tokens_wanted=1,
     )
-    write_stored(folder / LAYOUT, layout)
-    for job in layout.jobs():
-        depth, width = shapes[job.member]
+    write_stored(folder / PLAN_FILE, plan)
+    for trial in plan.trials():
+        depth, width = shapes[trial.member]
         params, speed = 10 * depth * width**2, 1e6 / (20 + 5 * depth)
-        tokens = job.budget.tokens or round(speed * job.budget.seconds)
-        value = loss(depth, params, tokens, job.seed)
+        tokens = trial.budget.tokens or round(speed * trial.budget.seconds)
+        value = loss(depth, params, tokens, trial.seed)
         facts = {"val_loss": value, "unigram_loss": 99.0, "tokens": tokens, "tokens_per_s": speed}
         facts["params"] = Params(total=params, non_embedding=params, active=params)
         facts["calibration"] = Calibration(matmul_flops_per_s=1e9, latency_ms=1 + 2 * depth)
-        update_outcome(
+        update_trial(
             folder,
-            job,
+            trial,
             result=RESULT.model_copy(update=facts),
             shape={"depth": depth, "width": width, "ffn_width": width, "heads": 1, "head_dim": 8},
             peak_memory_bytes=10**6 * (100 + 7 * depth),

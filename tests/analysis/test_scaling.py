@@ -26,9 +26,9 @@ def test_known_exponents_are_recovered(truth):
 
 
 def test_bootstrap_intervals_cover_and_are_not_vacuous():
-    dice, covered = np.random.default_rng(0), []
+    rng, covered = np.random.default_rng(0), []
     for _ in range(20):
-        noisy = losses(*KAPLAN) * np.exp(dice.normal(0, 0.005, len(N)))
+        noisy = losses(*KAPLAN) * np.exp(rng.normal(0, 0.005, len(N)))
         law = fit_joint_law(N.tolist(), D.tolist(), noisy.tolist(), resamples=60)
         for fitted, truth in zip((law.alpha_n, law.alpha_d), KAPLAN, strict=False):
             covered.append(fitted.ci[0] < truth < fitted.ci[1])

@@ -20,7 +20,7 @@ def untimed(monkeypatch):
 
 
 @pytest.mark.parametrize("gpu", ["a4000", "RTX A6000"])
-def test_a_day_on_crammings_cards_lands_near_its_size(gpu, command):
+def test_a_day_on_crammings_gpus_lands_near_its_size(gpu, command):
     found = json.loads(command("plan", "--hours", 24, "--gpu", gpu, "--json")[1])
     assert 50e6 < found["params"]["total"] < 150e6 and 2e9 < found["tokens"] < 2e10
     assert 20 * found["params"]["total"] < found["memory_bytes"] < (16e9 if "4" in gpu else 48e9)

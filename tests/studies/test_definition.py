@@ -10,14 +10,14 @@ from budgetlm.runtime.devices import named_device
 from budgetlm.studies.definition import find_study, read_study, shipped_studies
 from budgetlm.studies.recipes import members_of
 
-CARD = named_device("a100")
+DEVICE = named_device("a100")
 BUDGET = "budgets = [{ minutes = 1 }]\n"
 BASE = BUDGET + '[set]\nmodel.depth = 8\n"model.width" = 256\n'
 
 
 def recipes_of(path):
-    tables = members_of(read_study(path), path.parent, CARD)
-    return {name: size(table, Budget(60), CARD).recipe for name, table in tables.items()}
+    tables = members_of(read_study(path), path.parent, DEVICE)
+    return {name: size(table, Budget(60), DEVICE).recipe for name, table in tables.items()}
 
 
 @pytest.fixture

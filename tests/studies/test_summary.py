@@ -82,6 +82,6 @@ def test_the_page_and_sheet_keep_names_as_text_and_other_files_safe(tmp_path):
 def test_a_row_with_one_seed_hides_no_gap_between_the_others(tmp_path, once, order):
     shapes = {name: SHAPES[name] for name in ("L1", "L2", "L4")}
     write_study(tmp_path, shapes, BUDGETS[1:], saturating)
-    for outcome in tmp_path.glob(f"outcomes/{once}-*_seed[12].json"):
-        outcome.unlink()
+    for file in tmp_path.glob(f"outcomes/{once}-*_seed[12].json"):
+        file.unlink()
     assert order in budgetlm.report(tmp_path).read_text()

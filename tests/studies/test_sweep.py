@@ -15,7 +15,7 @@ import budgetlm
 from budgetlm import UserError
 from budgetlm.runtime.hardware import Hardware, choose_hardware
 from budgetlm.studies import executors, scheduler, worker
-from budgetlm.studies.sweep_plan import read_layout
+from budgetlm.studies.sweep_plan import read_plan
 from evaluation import toy
 from tiny import STEP_TOKENS, TINY
 from tiny_training import weights
@@ -35,19 +35,19 @@ def study(tiny_corpus, tmp_path):
 
 @pytest.fixture
 def started(monkeypatch):
-    """Workers run in this process. The list holds each one's phase and job."""
-    jobs = []
+    """Workers run in this process. The list holds each one's phase and trial."""
+    trials = []
 
-    def start(self, folder, job, phase, slot, seconds):
-        jobs.append((phase, job))
-        worker.work(str(folder), job.id, phase)
+    def start(self, folder, trial, phase, slot, seconds):
+        trials.append((phase, trial))
+        worker.work(str(folder), trial.id, phase)
         return SimpleNamespace(done=lambda: True, stop=lambda: None, failure=lambda: "It crashed.")
 
     for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         monkeypatch.setenv(name, "")  # so that what the worker sets is undone
     monkeypatch.setattr(executors.Local, "start", start)
     monkeypatch.setattr(scheduler, "POLL_S", 0)
-    return jobs
+    return trials
 
 
 def test_a_study_is_interleaved_evaluated_reported_and_can_grow(study, started, command, tmp_path):
@@ -61,16 +61,16 @@ def test_a_study_is_interleaved_evaluated_reported_and_can_grow(study, started, 
     rows = json.loads(text)["rows"]
     assert code == 0 and [(row["depth"], row["seeds"]) for row in rows] == [(1, 2), (2, 2), (3, 2)]
     assert [phase for phase, _ in started] == ["train"] * 6 + ["evaluate"] * 6
-    assert [job.seed for _, job in started[:6]] == [0, 0, 0, 1, 1, 1]
-    assert [job.member for _, job in started[:3]] != [job.member for _, job in started[3:6]]
-    own = [job.run(out) for _, job in started[:6] if job.member == "depth=1"]
+    assert [trial.seed for _, trial in started[:6]] == [0, 0, 0, 1, 1, 1]
+    assert [trial.member for _, trial in started[:3]] != [trial.member for _, trial in started[3:6]]
+    own = [trial.run(out) for _, trial in started[:6] if trial.member == "depth=1"]
     losses = [budgetlm.load_run(run).result.val_loss for run in own]
     assert rows[0]["mean"] == pytest.approx(sum(losses) / 2) and "stsb" in rows[0]["measures"]
     assert json.loads(command("report", out, "--json")[1])["rows"] == rows
 
     started.clear()
     assert command("sweep", study(tables, seeds=3), *flags)[0] == 0
-    assert {job.seed for _, job in started} == {2}
+    assert {trial.seed for _, trial in started} == {2}
     code, _, err = command("sweep", study(tables, seeds=3, steps=11), *flags)
     assert code == 2 and "other budgets" in err
 
@@ -132,7 +132,7 @@ def test_a_diverged_run_is_recorded_and_a_failed_one_tried_again(
     assert "1 diverged" in budgetlm.report(tmp_path / "out").read_text()
     monkeypatch.setattr(worker, "train", train)
     assert not budgetlm.sweep(path, tmp_path / "out", device="cpu").failed
-    assert [job.member for _, job in started[3:]] == ["lr=0.02"]
+    assert [trial.member for _, trial in started[3:]] == ["lr=0.02"]
 
 
 def test_every_run_starts_with_an_empty_compile_cache(study, started, tmp_path, monkeypatch):
@@ -169,7 +169,7 @@ def test_a_killed_sweep_saves_its_run_and_ends_as_an_unbroken_one(study, tiny_co
     child.resume()
     while child.is_running() and child.status() != psutil.STATUS_ZOMBIE:
         time.sleep(0.05)
-    run = read_layout(out).jobs()[0].run(out)
+    run = read_plan(out).trials()[0].run(out)
     assert budgetlm.load_run(run).result.status == "interrupted"
 
     [row] = budgetlm.sweep(study(steps=steps), out, device="cpu").rows
@@ -211,7 +211,7 @@ def test_a_slurm_job_without_a_result_ends_when_it_leaves_the_queue(
 
 def test_each_gpu_gets_one_run_at_a_time(study, started, tmp_path, monkeypatch):
     budgetlm.sweep(study(), tmp_path / "first", device="cpu")
-    layout = read_layout(tmp_path / "first").model_copy(update={"seeds": list(range(5))})
+    plan = read_plan(tmp_path / "first").model_copy(update={"seeds": list(range(5))})
     monkeypatch.undo()
     names, busy, most = ["A100", "A100"], [], []
 
@@ -229,8 +229,8 @@ def test_each_gpu_gets_one_run_at_a_time(study, started, tmp_path, monkeypatch):
     monkeypatch.setattr(executors, "_Child", child)
     monkeypatch.setattr(scheduler, "POLL_S", 0)
     hardware = Hardware(torch.device("cuda", 0), "bf16")
-    seconds = {("default", layout.budgets[0]): 1}
-    scheduler.work_through(tmp_path, layout, executors.Local(hardware, True), seconds)
+    seconds = {("default", plan.budgets[0]): 1}
+    scheduler.work_through(tmp_path, plan, executors.Local(hardware, True), seconds)
     assert len(most) == 5 and {tuple(each) for each in most} == {("2",), ("2", "5")}
     names[1] = "T4"
     with pytest.raises(UserError, match="unlike"):

@@ -10,7 +10,7 @@ import typer
 from budgetlm.cli.common import Json, print_json
 
 if TYPE_CHECKING:
-    from budgetlm.leaderboard.comparison import Finding
+    from budgetlm.leaderboard.comparison import MeasureComparison
 
 app = typer.Typer(
     help="Add runs to the leaderboard, verify it and build its tables.",
@@ -124,14 +124,14 @@ def compare(
         print_json(found)
         return
     print(f"Track {found.track}: {found.track_title}")
-    _print_finding(found, "Verdict")
+    _print_measure(found, "Verdict")
     if found.val_loss:
-        _print_finding(found.val_loss, "On this proxy")
+        _print_measure(found.val_loss, "On this proxy")
     for note in found.notes:
         print(f"Note: {note}")
 
 
-def _print_finding(found: "Finding", lead: str) -> None:
+def _print_measure(found: "MeasureComparison", lead: str) -> None:
     from budgetlm.io.text import counted
     from budgetlm.leaderboard.figures import with_margin
 

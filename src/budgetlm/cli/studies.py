@@ -88,7 +88,7 @@ def sweep(
         typer.Option(help="The most runs in a cluster's queue (16), or side by side on a CPU (1)."),
     ] = None,
     gpu: Annotated[
-        str | None, typer.Option(help="The cluster's card, for estimates (default: a100).")
+        str | None, typer.Option(help="The cluster's GPU, for estimates (default: a100).")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check and estimate.")] = False,
     as_json: Json = False,
@@ -103,7 +103,7 @@ def sweep(
         print_json({"studies": names}) if as_json else _print_table(about, words=2)
         return
     folder = out or Path("sweeps") / "-".join(Path(study).with_suffix("").parts[-2:]).strip("./-")
-    found = api.sweep(
+    report = api.sweep(
         study,
         folder,
         data=data,
@@ -116,32 +116,32 @@ def sweep(
         dry_run=dry_run,
     )
     if as_json:
-        print_json(found)
+        print_json(report)
     elif not dry_run:
-        _print_findings(found, folder)
-    raise typer.Exit(1 if found.failed and not dry_run else 0)
+        _print_report(report, folder)
+    raise typer.Exit(1 if report.failed and not dry_run else 0)
 
 
-def _print_findings(found: "StudyReport", folder: Path) -> None:
+def _print_report(report: "StudyReport", folder: Path) -> None:
     from budgetlm.studies.page import interval_text
 
-    lines = [["budget", "recipe", "seeds", *found.measures]]
-    for row in found.rows:
+    lines = [["budget", "recipe", "seeds", *report.measures]]
+    for row in report.rows:
         seeds = f"{row.seeds}" + f" ({row.diverged} diverged)" * bool(row.diverged)
-        cells = (interval_text(row.measures.get(name), name) for name in found.measures)
+        cells = (interval_text(row.measures.get(name), name) for name in report.measures)
         lines.append([row.budget, row.recipe, seeds, *cells])
-    if found.rows:
+    if report.rows:
         _print_table(lines, words=2)
-    for budget, rank in found.against_published.items():
+    for budget, rank in report.against_published.items():
         print(
             f"Against the published losses, {budget}: Spearman's rho is {rank.rho:.2f} over "
             f"{rank.pairs} recipes (p = {rank.p_value:.2g})."
         )
-    for caution in found.cautions:
+    for caution in report.cautions:
         print(caution)
-    if found.failed:
+    if report.failed:
         print("The same command tries the failed runs again.")
-    if found.rankings:
+    if report.rankings:
         print(f"Next: budgetlm report {shlex.quote(str(folder))}")
 
 

@@ -39,7 +39,7 @@ def looks(table: Standings) -> list[tuple[BoardRow, Look]]:
 
 
 def charts(table: Standings) -> Iterator[Chart]:
-    subject = "Average" if table.track.scoring else "Validation loss"
+    measure = "Average" if table.track.scoring else "Validation loss"
     yield Chart(
         "Loss against wall-clock time",
         "Marks are validation loss. Faint lines are each run's training loss, which depends on "
@@ -53,14 +53,14 @@ def charts(table: Standings) -> Iterator[Chart]:
         svg(lambda axes: _losses(axes, table, reference=True)),
     )
     yield Chart(
-        f"{subject} against parameters",
+        f"{measure} against parameters",
         "Bars are 95% intervals. A hollow mark has one seed.",
-        svg(lambda axes: _scores(axes, table, subject, "Parameters", lambda row: row.params)),
+        svg(lambda axes: _scores(axes, table, measure, "Parameters", lambda row: row.params)),
     )
     yield Chart(
-        f"{subject} against latency",
+        f"{measure} against latency",
         "Latency is one forward pass over one row, uncompiled, on the training device.",
-        svg(lambda axes: _scores(axes, table, subject, "Latency (ms)", lambda row: row.latency_ms)),
+        svg(lambda axes: _scores(axes, table, measure, "Latency (ms)", lambda row: row.latency_ms)),
     )
 
 
@@ -89,7 +89,7 @@ def _losses(axes: Axes, table: Standings, reference: bool) -> None:
 
 
 def _scores(
-    axes: Axes, table: Standings, subject: str, label: str, place: Callable[[BoardRow], float]
+    axes: Axes, table: Standings, measure: str, label: str, place: Callable[[BoardRow], float]
 ) -> None:
     for row, look in reversed(looks(table)):
         value = row.ranked_on
@@ -111,4 +111,4 @@ def _scores(
         axes.set_xlim(0, 1.15 * high)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: compact(x)))
     axes.set_xlabel(label)
-    axes.set_ylabel(subject)
+    axes.set_ylabel(measure)

@@ -28,7 +28,7 @@ class Side(Spec):
     None if a thousand would not do."""
 
 
-class Finding(Spec):
+class MeasureComparison(Spec):
     measure: Measure
     rows: tuple[Side, Side]
     difference: float
@@ -39,10 +39,10 @@ class Finding(Spec):
     """On the first side."""
 
 
-class Comparison(Finding):
+class Comparison(MeasureComparison):
     track: str
     track_title: str
-    val_loss: Finding | None
+    val_loss: MeasureComparison | None
     """The proxy's own finding, when the verdict rests on the downstream average."""
     notes: list[str]
 
@@ -76,10 +76,10 @@ def compare(
     for name, runs in zip((a, b), sides, strict=True):
         _check_one_recipe(str(name), runs)
     return Comparison(
-        **dict(_finding(first, second, "average" if scored else "val_loss")),
+        **dict(_compare_on(first, second, "average" if scored else "val_loss")),
         track=track_id(shared),
         track_title=plain(track_title(shared)),
-        val_loss=_finding(first, second, "val_loss") if scored else None,
+        val_loss=_compare_on(first, second, "val_loss") if scored else None,
         notes=[plain(note) for note in _notes(first, second)],
     )
 
@@ -124,14 +124,14 @@ def _shared_track(
     return shared[0]
 
 
-def _unlike(subject: str, a: Track, b: Track) -> UserError:
+def _unlike(heading: str, a: Track, b: Track) -> UserError:
     same_training = a.without_scoring() == b.without_scoring()
     fix = (
         "Evaluate all runs in the same way, or use --measure val_loss."
         if same_training
         else "Train all runs with the same device, budget, corpus and start."
     )
-    return UserError("\n  ".join([f"{subject}:", *differences(a, b)]) + f"\n{fix}")
+    return UserError("\n  ".join([f"{heading}:", *differences(a, b)]) + f"\n{fix}")
 
 
 def _check_one_recipe(name: str, runs: list[Submission]) -> None:
@@ -145,7 +145,7 @@ def _check_one_recipe(name: str, runs: list[Submission]) -> None:
         )
 
 
-def _finding(a: list[Submission], b: list[Submission], measure: Measure) -> Finding:
+def _compare_on(a: list[Submission], b: list[Submission], measure: Measure) -> MeasureComparison:
     estimates = summarise(a, measure), summarise(b, measure)
     gap = difference(*estimates, higher_is_better=measure == "average")
     needed = seeds_to_settle(*estimates) if gap.verdict == "cannot tell" else 0
@@ -159,7 +159,7 @@ def _finding(a: list[Submission], b: list[Submission], measure: Measure) -> Find
         )
         for runs, each in zip((a, b), estimates, strict=True)
     )
-    return Finding(
+    return MeasureComparison(
         measure=measure, rows=(first, second), difference=gap.mean, ci=gap.ci, verdict=gap.verdict
     )
 

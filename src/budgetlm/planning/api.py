@@ -70,7 +70,7 @@ def plan(
     max_params: float | None = None,
     max_latency_ms: float | None = None,
 ) -> Plan:
-    """Plan for this machine's `device`, which is timed, or for the card that `gpu` names.
+    """Plan for this machine's `device`, which is timed, or for the GPU that `gpu` names.
 
     `study` is a sweep's folder, whose fit then chooses the size. `data` is prepared, to count it.
     """
@@ -79,19 +79,19 @@ def plan(
         if cap is not None and not cap > 0:
             raise UserError(f"{flag} must be above zero, not {cap:g}.")
     here = choose_hardware(device)
-    card = device_spec(here) if gpu is None else named_device(gpu)
-    needs = _needs(data, size_roughly(table, budget, card).tokens)
+    target = device_spec(here) if gpu is None else named_device(gpu)
+    needs = _needs(data, size_roughly(table, budget, target).tokens)
     latency = _Latencies(here)
 
     def allowed(each: Recipe) -> bool:
         small = max_params is None or each.params.total <= max_params
         return small and (max_latency_ms is None or latency(each) <= max_latency_ms)
 
-    sizer = partial(size, table, budget, card, vocab_size=needs.vocab_size)
+    sizer = partial(size, table, budget, target, vocab_size=needs.vocab_size)
     usual = sized = sizer(corpus_tokens=needs.tokens)
     measured, extrapolated, loss = list[str](), list[str](), None
     if study is not None:
-        sized, loss, within, note = _by_study(Path(study), sizer, card, allowed)
+        sized, loss, within, note = _by_study(Path(study), sizer, target, allowed)
         (measured if within else extrapolated).append(note)
     elif sized.chosen:
         if max_params or max_latency_ms:
@@ -101,7 +101,7 @@ def plan(
             "set to agree with Cramming's 24-hour results"
         )
     chosen, params = sized.recipe, sized.recipe.params
-    _require_room(params, card)
+    _require_room(params, target)
     if not allowed(chosen):
         took = f" and takes {in_full(latency(chosen))} ms" if max_latency_ms else ""
         raise UserError(
@@ -109,7 +109,7 @@ def plan(
             "or choose a smaller shape with --set model.depth=... --set model.width=..."
         )
 
-    compiled = sized.seconds >= REPAID_AFTER_S["cuda" if card.is_gpu else "cpu"]
+    compiled = sized.seconds >= REPAID_AFTER_S["cuda" if target.is_gpu else "cpu"]
     compile_s = EXPECTED_S["cold"] * compiled
     if gpu is None:
         speed = probes.tokens_per_s(chosen, here)
@@ -118,7 +118,7 @@ def plan(
             extrapolated.append("tokens: the run will be compiled, which is usually faster")
     else:
         speed = sized.tokens / sized.seconds
-        extrapolated.append("speed: 40% of the card's published rate, which small models miss")
+        extrapolated.append("speed: 40% of the GPU's published rate, which small models miss")
     timed = gpu is None or max_latency_ms is not None
     measured += [f"latency: one row, eager, on {here.name}"] * timed
     extrapolated.append("memory: from one and two layers, without Python's or the driver's own")
@@ -127,11 +127,11 @@ def plan(
     return Plan(
         recipe=chosen,
         params=params,
-        device=card.name,
+        device=target.name,
         seconds=budget.seconds or compile_s + sized.tokens / speed,
         tokens=budget.tokens or round((sized.seconds - compile_s) * speed),
         tokens_per_s=speed,
-        memory_bytes=probes.memory_bytes(chosen, card, probe, compiled),
+        memory_bytes=probes.memory_bytes(chosen, target, probe, compiled),
         data=needs.source,
         download_bytes=needs.download_bytes,
         disk_bytes=needs.disk_bytes + checkpoint_bytes(chosen),
@@ -162,16 +162,16 @@ def _needs(data: Sources | None, tokens_wanted: int) -> Needs:
     return Needs("your own, now prepared", len(corpus.train), corpus.vocab_size, 0, 0)
 
 
-def _require_room(params: Params, card: DeviceSpec) -> None:
-    if (state := params.total * STATE_BYTES_PER_PARAM) > card.total_bytes:
+def _require_room(params: Params, target: DeviceSpec) -> None:
+    if (state := params.total * STATE_BYTES_PER_PARAM) > target.total_bytes:
         raise UserError(
             f"Training {compact(params.total)} parameters takes {size_text(state)}, and "
-            f"{card.name} has {size_text(card.total_bytes)}. Choose a smaller recipe."
+            f"{target.name} has {size_text(target.total_bytes)}. Choose a smaller recipe."
         )
 
 
 def _by_study(
-    folder: Path, sizer: Callable[..., Sized], card: DeviceSpec, allowed: Callable[[Recipe], bool]
+    folder: Path, sizer: Callable[..., Sized], target: DeviceSpec, allowed: Callable[[Recipe], bool]
 ) -> tuple[Sized, float, bool, str]:
     """The shape with the lowest predicted loss; that loss; whether the study covers it; a note."""
     found = summarise(folder)
@@ -190,7 +190,7 @@ def _by_study(
             options.append(sizer(shapes=[shape]))
     options.sort(key=loss)
     smallest = min(options, key=lambda each: each.recipe.params.total)
-    best = next((o for o in options if has_room(o.recipe, card) and allowed(o.recipe)), smallest)
+    best = next((o for o in options if has_room(o.recipe, target) and allowed(o.recipe)), smallest)
     within = law.params[0] <= best.recipe.params.non_embedding <= law.params[1]
     within &= law.tokens[0] <= best.tokens <= law.tokens[1]
     note = (

@@ -45,7 +45,7 @@ def _device(hardware: Hardware) -> Check:
     used = f"{hardware.name}, {hardware.precision}, torch {torch.__version__}"
     if hardware.is_gpu:
         return Check(name="device", ok=True, detail=used)
-    if not (cards := _nvidia_cards()):
+    if not (gpus := _nvidia_gpus()):
         return Check(name="device", ok=True, detail=f"{used}. No NVIDIA GPU was found.")
     cause = (
         "this torch is built for the CPU only. Install a CUDA build: see pytorch.org/get-started"
@@ -53,10 +53,10 @@ def _device(hardware: Hardware) -> Check:
         else f"torch cannot use it. Check CUDA_VISIBLE_DEVICES, and that the driver supports CUDA "
         f"{torch.version.cuda}"
     )
-    return Check(name="device", ok=False, detail=f"There is a GPU ({cards[0]}), but {cause}.")
+    return Check(name="device", ok=False, detail=f"There is a GPU ({gpus[0]}), but {cause}.")
 
 
-def _nvidia_cards() -> list[str]:
+def _nvidia_gpus() -> list[str]:
     command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
     try:
         found = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)

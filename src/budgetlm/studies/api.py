@@ -28,7 +28,7 @@ from budgetlm.studies.executors import Cluster, Executor, Local
 from budgetlm.studies.recipes import members_of, run_once
 from budgetlm.studies.scheduler import work_through
 from budgetlm.studies.summary import StudyReport, summarise
-from budgetlm.studies.sweep_plan import LAYOUT, SweepPlan, is_study, read_layout, read_outcome
+from budgetlm.studies.sweep_plan import PLAN_FILE, SweepPlan, is_study, read_plan, read_trial
 from budgetlm.training.api import check_tokens
 
 log = logging.getLogger(__name__)
@@ -58,51 +58,53 @@ def sweep(
     """Run a shipped study or a TOML file in the folder `out`. The same call carries on.
 
     `data` replaces the study's own, and `eval_data` is a folder of tasks. `cluster` is `"slurm"` or
-    submitit's `"local"`; `cluster_options` go to submitit, and `gpu` names the cluster's cards.
+    submitit's `"local"`; `cluster_options` go to submitit, and `gpu` names the cluster's GPUs.
     `jobs` is the most runs at once, in a cluster's queue or side by side on a CPU.
     """
     with nullcontext() if quiet else messages_shown():
         path, folder = find_study(study), Path(out).expanduser().resolve()
-        asked = read_study(path)
-        executor, card = _executor(device, asked.precision, cluster, cluster_options, jobs, gpu)
-        members = members_of(asked, path.parent, card)
-        budgets = list(dict.fromkeys(amount.budget for amount in asked.budgets))
+        definition = read_study(path)
+        executor, spec = _executor(
+            device, definition.precision, cluster, cluster_options, jobs, gpu
+        )
+        members = members_of(definition, path.parent, spec)
+        budgets = list(dict.fromkeys(amount.budget for amount in definition.budgets))
         sizes = {
-            (name, budget): size_roughly(table, budget, card, 1, asked.vocab_size)
+            (name, budget): size_roughly(table, budget, spec, 1, definition.vocab_size)
             for name, table in members.items()
             for budget in budgets
         }
         for (_, budget), sized in sizes.items():
             check_tokens(budget, sized.recipe)
-        layout = SweepPlan(
+        plan = SweepPlan(
             name=path.relative_to(STUDIES if path.is_relative_to(STUDIES) else path.parent)
             .with_suffix("")
             .as_posix(),
-            description=asked.description,
+            description=definition.description,
             members=members,
-            once=run_once(asked, path.parent, card),
-            published=asked.published,
+            once=run_once(definition, path.parent, spec),
+            published=definition.published,
             budgets=budgets,
-            seeds=asked.seed_list,
-            evaluations=asked.evaluation or [],
-            precision=asked.precision,
-            compile=asked.compile,
+            seeds=definition.seed_list,
+            evaluations=definition.evaluation or [],
+            precision=definition.precision,
+            compile=definition.compile,
             device=executor.device,
             machine=executor.machine,
             tokens_wanted=max(sized.tokens for sized in sizes.values()),
             task_data=None if eval_data is None else str(Path(eval_data).expanduser().resolve()),
         )
-        layout = _continuing(layout, folder)
-        seconds = _announce(layout, folder, sizes, executor)
+        plan = _continuing(plan, folder)
+        seconds = _announce(plan, folder, sizes, executor)
         if not dry_run:
-            sources = data or [_beside(path, name) for name in asked.data or []]
+            sources = data or [_beside(path, name) for name in definition.data or []]
             with _locked(folder):
-                layout = _with_data(layout, folder, sources, asked.vocab_size)
-                write_stored(folder / LAYOUT, layout)
+                plan = _with_data(plan, folder, sources, definition.vocab_size)
+                write_stored(folder / PLAN_FILE, plan)
                 began = time.monotonic()
-                work_through(folder, layout, executor, {k: v.seconds for k, v in sizes.items()})
+                work_through(folder, plan, executor, {k: v.seconds for k, v in sizes.items()})
                 log.info("The sweep took %s.", duration(time.monotonic() - began))
-        return summarise(folder, layout).model_copy(update={"expected_s": seconds})
+        return summarise(folder, plan).model_copy(update={"expected_s": seconds})
 
 
 def _executor(
@@ -121,10 +123,10 @@ def _executor(
         hardware = choose_hardware(device, precision)
         return Local(hardware, every_gpu=":" not in device, jobs=jobs), device_spec(hardware)
     if cluster == "slurm" and device in ("auto", "cuda"):  # a login node shows no GPU
-        card = named_device(gpu or CLUSTER_GPU)
+        spec = named_device(gpu or CLUSTER_GPU)
     else:
-        card = device_spec(choose_hardware(device, precision))
-    return Cluster(cluster, "cuda" if card.is_gpu else "cpu", override_table(options), jobs), card
+        spec = device_spec(choose_hardware(device, precision))
+    return Cluster(cluster, "cuda" if spec.is_gpu else "cpu", override_table(options), jobs), spec
 
 
 def _beside(study: Path, source: str) -> str:
@@ -132,22 +134,22 @@ def _beside(study: Path, source: str) -> str:
     return source if named or not source else str(study.parent / Path(source).expanduser())
 
 
-def _continuing(layout: SweepPlan, folder: Path) -> SweepPlan:
+def _continuing(plan: SweepPlan, folder: Path) -> SweepPlan:
     """A study may gain recipes, budgets, seeds and evaluations. Other changes would mix runs."""
     if not is_study(folder):
         if folder.is_file() or any(path.name != LOCK for path in folder.glob("*")):
             raise UserError(f"{folder} is taken. Give --out a new or empty folder.")
-        return layout
-    was = read_layout(folder)
+        return plan
+    was = read_plan(folder)
     same_runs = {"members": was.members, "budgets": was.budgets}
     kept = {
-        "recipes": all(layout.members.get(name) == table for name, table in was.members.items()),
-        "budgets": set(was.budgets) <= set(layout.budgets),
-        "seeds": set(was.seeds) <= set(layout.seeds)
-        and set(was.jobs()) <= set(layout.model_copy(update=same_runs).jobs()),
-        "evaluations": all(each in layout.evaluations for each in was.evaluations),
-        "precision or compile": (was.precision, was.compile) == (layout.precision, layout.compile),
-        f"device ({was.machine})": (was.machine, was.device) == (layout.machine, layout.device),
+        "recipes": all(plan.members.get(name) == table for name, table in was.members.items()),
+        "budgets": set(was.budgets) <= set(plan.budgets),
+        "seeds": set(was.seeds) <= set(plan.seeds)
+        and set(was.trials()) <= set(plan.model_copy(update=same_runs).trials()),
+        "evaluations": all(each in plan.evaluations for each in was.evaluations),
+        "precision or compile": (was.precision, was.compile) == (plan.precision, plan.compile),
+        f"device ({was.machine})": (was.machine, was.device) == (plan.machine, plan.device),
     }
     if changed := [what for what, same in kept.items() if not same]:
         raise UserError(
@@ -155,51 +157,51 @@ def _continuing(layout: SweepPlan, folder: Path) -> SweepPlan:
             "added to. Undo the change, or choose another --out."
         )
     earlier = was.model_dump(include={"tokens_wanted", "corpus", "fingerprint"})
-    return layout.model_copy(update=earlier | {"task_data": layout.task_data or was.task_data})
+    return plan.model_copy(update=earlier | {"task_data": plan.task_data or was.task_data})
 
 
-def _announce(layout: SweepPlan, folder: Path, sizes: Sizes, executor: Executor) -> float:
-    every = layout.jobs()
-    left = [job for job in every if read_outcome(folder, job).needs("train", layout)]
-    times = [sizes[job.member, job.budget].seconds + START_S for job in left]
+def _announce(plan: SweepPlan, folder: Path, sizes: Sizes, executor: Executor) -> float:
+    every = plan.trials()
+    left = [trial for trial in every if read_trial(folder, trial).needs("train", plan)]
+    times = [sizes[trial.member, trial.budget].seconds + START_S for trial in left]
     slots = min(executor.slots("train"), max(1, len(left)))
     total_s = sum(times) / max(1, len(left)) * math.ceil(len(left) / slots)
-    counts = (layout.members, "recipe"), (layout.budgets, "budget"), (layout.seeds, "seed")
+    counts = (plan.members, "recipe"), (plan.budgets, "budget"), (plan.seeds, "seed")
     log.info(
         "%s: %s make %s%s.\nTraining takes about %s in total, %s at a time on %s.%s%s",
-        plain(layout.name),
+        plain(plan.name),
         " x ".join(counted(len(items), noun) for items, noun in counts)
-        + f" (one for {len(layout.once)} of the recipes)" * bool(layout.once),
+        + f" (one for {len(plan.once)} of the recipes)" * bool(plan.once),
         counted(len(every), "run"),
         f", of which {len(left):,} are left" if len(left) < len(every) else "",
-        *(duration(total_s), slots, layout.machine),
+        *(duration(total_s), slots, plan.machine),
         " The time for budgets in tokens is an estimate."
         * any(j.budget.tokens is not None for j in left),
-        " Evaluation follows, and is not counted." * bool(layout.evaluations),
+        " Evaluation follows, and is not counted." * bool(plan.evaluations),
     )
     return total_s
 
 
 def _with_data(
-    layout: SweepPlan, folder: Path, sources: Sources, vocab_size: int | None
+    plan: SweepPlan, folder: Path, sources: Sources, vocab_size: int | None
 ) -> SweepPlan:
-    for scoring in layout.evaluations:
+    for options in plan.evaluations:
         try:
-            check_tasks(scoring.suite, scoring.tasks, scoring.protocol_name, layout.task_data)
+            check_tasks(options.suite, options.tasks, options.protocol_name, plan.task_data)
         except UserError as error:
             raise UserError(str(error).replace("--data", "--eval-data")) from None
-    data = DataConfig.of(sources, vocab_size=vocab_size, tokens_wanted=layout.tokens_wanted)
+    data = DataConfig.of(sources, vocab_size=vocab_size, tokens_wanted=plan.tokens_wanted)
     corpus = corpus_for(data)
-    if layout.fingerprint not in ("", corpus.fingerprint):
+    if plan.fingerprint not in ("", corpus.fingerprint):
         with suppress(UserError):  # the sweep may be older than today's tokenizer
             corpus = corpus_for(data.model_copy(update={"tokenizer": BPE_1}))
-    if layout.fingerprint not in ("", corpus.fingerprint):
+    if plan.fingerprint not in ("", corpus.fingerprint):
         raise UserError(
-            f"The runs in {folder} used another corpus ({layout.fingerprint}, not "
+            f"The runs in {folder} used another corpus ({plan.fingerprint}, not "
             f"{corpus.fingerprint}). Give the same --data as before, or another --out."
         )
     found = {"corpus": str(corpus.folder.resolve()), "fingerprint": corpus.fingerprint}
-    return layout.model_copy(update=found)
+    return plan.model_copy(update=found)
 
 
 @contextmanager

@@ -23,8 +23,8 @@ def title_of(measure: str) -> str:
     return (known | {"cogs_gen": "COGS, generalisation"}).get(measure, measure)
 
 
-def against_depth(axes: Axes, found: StudyReport, measure: str) -> None:
-    groups = by_budget(found.rows, measure)
+def against_depth(axes: Axes, report: StudyReport, measure: str) -> None:
+    groups = by_budget(report.rows, measure)
     depths = sorted({row.depth for group in groups for row in group})
     places: list[Place] = []
     step = 0.012 * max(1, depths[-1] - depths[0])  # so that intervals do not hide each other
@@ -39,15 +39,15 @@ def against_depth(axes: Axes, found: StudyReport, measure: str) -> None:
     _finish(axes, measure, places)
 
 
-def cost_against_depth(axes: Axes, found: StudyReport, cost: str) -> None:
-    depths, values = cost_points([row for row in found.rows if row.seeds], cost)
+def cost_against_depth(axes: Axes, report: StudyReport, cost: str) -> None:
+    depths, values = cost_points([row for row in report.rows if row.seeds], cost)
     label, shown = {
         COSTS[0]: ("Tokens/s", lambda ms: 1e6 / ms),
         COSTS[1]: ("Milliseconds for one row", lambda ms: ms),
         COSTS[2]: ("Megabytes", lambda size: size / 1e6),
     }[cost]
     axes.plot(depths, shown(np.array(values)), "o", color=COLOURS[0])
-    if line := found.costs.get(cost):
+    if line := report.costs.get(cost):
         xs = np.linspace(min(depths), max(depths), 50)
         fitted = line.intercept + line.slope * xs
         axes.plot(xs[fitted > 0], shown(fitted[fitted > 0]), color="grey")
@@ -57,11 +57,11 @@ def cost_against_depth(axes: Axes, found: StudyReport, cost: str) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
 
 
-def front(axes: Axes, found: StudyReport, measure: str) -> None:
+def front(axes: Axes, report: StudyReport, measure: str) -> None:
     places: list[Place] = []
-    rankings = (ranking for ranking in found.rankings if ranking.measure == measure)
+    rankings = (ranking for ranking in report.rankings if ranking.measure == measure)
     for index, (rows, ranking) in enumerate(
-        zip(by_budget(found.rows, measure), rankings, strict=True)
+        zip(by_budget(report.rows, measure), rankings, strict=True)
     ):
         xs = [row.latency_ms for row in rows]
         places += _points(axes, xs, rows, measure, index, "none")
@@ -73,10 +73,10 @@ def front(axes: Axes, found: StudyReport, measure: str) -> None:
     _finish(axes, measure, places)
 
 
-def against_size(axes: Axes, found: StudyReport) -> None:
+def against_size(axes: Axes, report: StudyReport) -> None:
     places: list[Place] = []
     for index, (rows, fit) in enumerate(
-        zip(by_budget(found.rows, LOSS), found.scaling, strict=True)
+        zip(by_budget(report.rows, LOSS), report.scaling, strict=True)
     ):
         sizes = [row.params.non_embedding for row in rows]
         places += _points(axes, sizes, rows, LOSS, index, "none")
@@ -91,20 +91,20 @@ def against_size(axes: Axes, found: StudyReport) -> None:
     _finish(axes, LOSS, places)
 
 
-def against_loss(axes: Axes, found: StudyReport, measure: str) -> None:
+def against_loss(axes: Axes, report: StudyReport, measure: str) -> None:
     places: list[Place] = []
-    for index, rows in enumerate(by_budget(found.rows, measure)):
+    for index, rows in enumerate(by_budget(report.rows, measure)):
         xs = [row.measures[LOSS].mean for row in rows]
         places += _points(axes, xs, rows, measure, index, "none")
     axes.set_xlabel(title_of(LOSS))
     _finish(axes, measure, places)
 
 
-def against_published(axes: Axes, found: StudyReport) -> None:
+def against_published(axes: Axes, report: StudyReport) -> None:
     places: list[Place] = []
-    for index, group in enumerate(by_budget(found.rows, LOSS)):
-        if rows := [row for row in group if row.recipe in found.published]:
-            xs = [found.published[row.recipe] for row in rows]
+    for index, group in enumerate(by_budget(report.rows, LOSS)):
+        if rows := [row for row in group if row.recipe in report.published]:
+            xs = [report.published[row.recipe] for row in rows]
             places += _points(axes, xs, rows, LOSS, index, "none")
     axes.set_xlabel("Published loss")
     _finish(axes, LOSS, places)

@@ -177,8 +177,8 @@ def read_study(path: Path) -> Study:
     except ValidationError as error:
         faults = sorted(error.errors(), key=lambda fault: fault["type"] == "missing")
         raise UserError(f"{path}: {_explain(faults[0])}") from None
-    for scoring in study.evaluation or []:
-        scoring.check()
+    for options in study.evaluation or []:
+        options.check()
     return study
 
 

@@ -31,12 +31,12 @@ _FACTS = (
 
 
 def write_report(folder: Path, path: Path, mark: str) -> None:
-    found, sheet = summarise(folder), path.with_suffix(".csv")
-    if not found.rankings:
+    report, sheet = summarise(folder), path.with_suffix(".csv")
+    if not report.rankings:
         raise UserError(f"No run of {folder} has finished yet. Carry on with `budgetlm sweep`.")
     if sheet.exists() and not sheet.read_bytes().startswith(",".join(_FACTS).encode()):
         raise UserError(f"{sheet} was not written by budgetlm. Give --out another name.")
-    measures, scored = found.measures, [row for row in found.rows if row.seeds]
+    measures, scored = report.measures, [row for row in report.rows if row.seeds]
     one_depth = len({row.depth for row in scored}) == 1
     plots = {
         "depth": {m: partial(charts.against_depth, measure=m) for m in measures if not one_depth},
@@ -46,8 +46,8 @@ def write_report(folder: Path, path: Path, mark: str) -> None:
             if cost_points(scored, cost)[0] and not one_depth
         },
         "front": {m: partial(charts.front, measure=m) for m in measures},
-        "size": {LOSS: partial(charts.against_size)} if any(s.law for s in found.scaling) else {},
-        "published": {LOSS: partial(charts.against_published)} if found.against_published else {},
+        "size": {LOSS: partial(charts.against_size)} if any(s.law for s in report.scaling) else {},
+        "published": {LOSS: partial(charts.against_published)} if report.against_published else {},
         "loss": {m: partial(charts.against_loss, measure=m) for m in measures[1:]},
     }
     crowded = len(scored) > charts.CROWD
@@ -57,17 +57,18 @@ def write_report(folder: Path, path: Path, mark: str) -> None:
         "report.html.jinja",
         filters={"title_of": charts.title_of, "interval": interval_text},
         mark=mark,
-        found=found,
+        report=report,
         crowded=crowded,
         plots={
             part: {
-                key: svg(partial(draw, found=found), scales[part]) for key, draw in drawers.items()
+                key: svg(partial(draw, report=report), scales[part])
+                for key, draw in drawers.items()
             }
             for part, drawers in plots.items()
         },
     )
     write_text(path, page)
-    write_text(sheet, csv_text(_lines(found)))
+    write_text(sheet, csv_text(_lines(report)))
 
 
 def interval_text(value: Estimate | None, measure: str) -> str:
@@ -78,15 +79,15 @@ def interval_text(value: Estimate | None, measure: str) -> str:
     return f"{value.mean:.{digits}f}{margin}"
 
 
-def _lines(found: StudyReport) -> Iterator[list[object]]:
-    ends = [f"{name}{end}" for name in found.measures for end in ("", "_low", "_high")]
+def _lines(report: StudyReport) -> Iterator[list[object]]:
+    ends = [f"{name}{end}" for name in report.measures for end in ("", "_low", "_high")]
     yield [*_FACTS, "params", "non_embedding", "deviation", *ends, "active", "published"]
-    deviations = {fit.budget: fit.deviations for fit in found.scaling}
-    for row in found.rows:
+    deviations = {fit.budget: fit.deviations for fit in report.scaling}
+    for row in report.rows:
         yield [
             *(getattr(row, fact) for fact in _FACTS),
             *(row.params.total, row.params.non_embedding),
             deviations.get(row.budget, {}).get(row.recipe),
-            *(cell for name in found.measures for cell in interval_cells(row.measures.get(name))),
-            *(row.params.active, found.published.get(row.recipe)),
+            *(cell for name in report.measures for cell in interval_cells(row.measures.get(name))),
+            *(row.params.active, report.published.get(row.recipe)),
         ]

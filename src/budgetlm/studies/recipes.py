@@ -16,9 +16,9 @@ from budgetlm.studies.families import family
 from budgetlm.studies.shapes import matched, shape_of, with_width
 
 
-def members_of(study: Study, folder: Path, card: DeviceSpec) -> dict[str, Table]:
+def members_of(study: Study, folder: Path, device: DeviceSpec) -> dict[str, Table]:
     """By name. What a table leaves open is sized for each budget when it runs."""
-    members = _members(study, [*study.recipes, *(study.once or [])], folder, card)
+    members = _members(study, [*study.recipes, *(study.once or [])], folder, device)
     if unknown := [name for name in study.published if name not in members]:
         raise UserError(
             f"[published] names {unknown[0]}, which the study does not train. "
@@ -27,26 +27,30 @@ def members_of(study: Study, folder: Path, card: DeviceSpec) -> dict[str, Table]
     return members
 
 
-def run_once(study: Study, folder: Path, card: DeviceSpec) -> list[str]:
-    return list(_members(study, study.once or [], folder, card))
+def run_once(study: Study, folder: Path, device: DeviceSpec) -> list[str]:
+    return list(_members(study, study.once or [], folder, device))
 
 
-def _members(study: Study, recipes: list[str], folder: Path, card: DeviceSpec) -> dict[str, Table]:
+def _members(
+    study: Study, recipes: list[str], folder: Path, device: DeviceSpec
+) -> dict[str, Table]:
     members: dict[str, Table] = {}
     several = len(study.recipes) > 1 or bool(study.once)
     overrides = dict(dotted(study.overrides))  # so that quoted and bare dotted keys are alike
     for recipe in dict.fromkeys(recipes):
         base = load_table(find_recipe(recipe, folder), overrides)
-        for words, table in _variants(study, base, card):
+        for words, table in _variants(study, base, device):
             name = " ".join([*[str(base["name"])] * (several or not words), *words])
             if members.setdefault(name, table | {"name": name}) != table | {"name": name}:
                 raise UserError(f"Two recipes are called {name}. Give one another `name`.")
     return members
 
 
-def _variants(study: Study, base: Table, card: DeviceSpec) -> Iterator[tuple[list[str], Table]]:
+def _variants(study: Study, base: Table, device: DeviceSpec) -> Iterator[tuple[list[str], Table]]:
     axes = study.grid.axes
-    reference = size_roughly(base, study.budgets[0].budget, card, 1, study.vocab_size).recipe.model
+    reference = size_roughly(
+        base, study.budgets[0].budget, device, 1, study.vocab_size
+    ).recipe.model
     for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
         words = [f"{key}={value:g}" for key, value in point.items()]

@@ -43,20 +43,20 @@ class StudyRow(Spec):
     peak_memory_bytes: float | None
 
 
-def measures_of(outcome: TrialResult) -> dict[str, float]:
-    if outcome.result is None or outcome.result.val_loss is None:
+def measures_of(record: TrialResult) -> dict[str, float]:
+    if record.result is None or record.result.val_loss is None:
         return {}
-    scores = {name: score for suite in outcome.scores.values() for name, score in suite.items()}
-    return {LOSS: outcome.result.val_loss} | scores
+    scores = {name: score for suite in record.scores.values() for name, score in suite.items()}
+    return {LOSS: record.result.val_loss} | scores
 
 
 def rows_of(
-    outcomes: Mapping[Trial, TrialResult], members: Sequence[str], budgets: Sequence[Budget]
+    records: Mapping[Trial, TrialResult], members: Sequence[str], budgets: Sequence[Budget]
 ) -> list[StudyRow]:
     groups = defaultdict(list)
-    for job, outcome in outcomes.items():
-        if outcome.result:
-            groups[job.member, job.budget].append(outcome)
+    for trial, record in records.items():
+        if record.result:
+            groups[trial.member, trial.budget].append(record)
     return [
         _row(member, number, budget, groups[member, budget])
         for budget in budgets
@@ -65,23 +65,23 @@ def rows_of(
     ]
 
 
-def _row(member: str, number: int, budget: Budget, outcomes: list[TrialResult]) -> StudyRow:
+def _row(member: str, number: int, budget: Budget, records: list[TrialResult]) -> StudyRow:
     values = defaultdict(list)
-    for outcome in outcomes:
-        for name, value in measures_of(outcome).items():
+    for record in records:
+        for name, value in measures_of(record).items():
             values[name].append(value)
     measures = {name: estimate(each) for name, each in values.items()}
-    ended = [outcome.result for outcome in outcomes if outcome.result]
+    ended = [record.result for record in records if record.result]
     finished = [result for result in ended if result.status == "finished"]
     results, loss = finished or ended, measures.get(LOSS)
-    peaks = [outcome.peak_memory_bytes for outcome in outcomes if outcome.peak_memory_bytes]
+    peaks = [record.peak_memory_bytes for record in records if record.peak_memory_bytes]
     return StudyRow(
         recipe=member,
         number=number,
         budget=words(budget),
         budget_s=budget.seconds,
         budget_tokens=budget.tokens,
-        **outcomes[0].shape,
+        **records[0].shape,
         params=results[0].params,
         mean=loss.mean if loss else None,
         ci=loss.ci if loss else None,

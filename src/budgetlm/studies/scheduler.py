@@ -16,8 +16,8 @@ from budgetlm.studies.sweep_plan import (
     SweepPlan,
     Trial,
     TrialResult,
-    read_outcome,
-    update_outcome,
+    read_trial,
+    update_trial,
 )
 
 log = logging.getLogger(__name__)
@@ -42,28 +42,31 @@ def _stopping_on_sigterm() -> Iterator[None]:
 
 @_stopping_on_sigterm()
 def work_through(
-    folder: Path, layout: SweepPlan, executor: Executor, seconds: Mapping[tuple[str, Budget], float]
+    folder: Path, plan: SweepPlan, executor: Executor, seconds: Mapping[tuple[str, Budget], float]
 ) -> None:
     for phase in PHASES:
-        waiting = [job for job in layout.jobs() if read_outcome(folder, job).needs(phase, layout)]
+        waiting = [trial for trial in plan.trials() if read_trial(folder, trial).needs(phase, plan)]
         total, running = len(waiting), dict[int, tuple[Trial, Process]]()
         try:
             while waiting or running:
                 for slot in range(executor.slots(phase)):
                     if waiting and slot not in running:
-                        job = waiting.pop(0)
-                        update_outcome(folder, job, failure=None)
-                        expected_s = seconds[job.member, job.budget]
-                        running[slot] = job, executor.start(folder, job, phase, slot, expected_s)
+                        trial = waiting.pop(0)
+                        update_trial(folder, trial, failure=None)
+                        expected_s = seconds[trial.member, trial.budget]
+                        running[slot] = (
+                            trial,
+                            executor.start(folder, trial, phase, slot, expected_s),
+                        )
                 time.sleep(POLL_S)
                 for slot in [slot for slot, (_, process) in running.items() if process.done()]:
-                    job, process = running.pop(slot)
+                    trial, process = running.pop(slot)
                     process.stop()
-                    outcome = read_outcome(folder, job)
-                    if outcome.needs(phase, layout) and not outcome.failure:
-                        update_outcome(folder, job, failure=process.failure())
+                    record = read_trial(folder, trial)
+                    if record.needs(phase, plan) and not record.failure:
+                        update_trial(folder, trial, failure=process.failure())
                     count = f"{total - len(waiting) - len(running)}/{total}"
-                    log.info("%s %s", count, plain(f"{job}: {_news(read_outcome(folder, job))}"))
+                    log.info("%s %s", count, plain(f"{trial}: {_news(read_trial(folder, trial))}"))
         finally:
             if running:
                 log.warning("Stopping. The same command carries on from here.")
@@ -71,10 +74,10 @@ def work_through(
                 process.stop()
 
 
-def _news(outcome: TrialResult) -> str:
-    if outcome.failure or outcome.result is None:
-        return f"failed. {outcome.failure}"
-    if outcome.result.val_loss is None:
+def _news(record: TrialResult) -> str:
+    if record.failure or record.result is None:
+        return f"failed. {record.failure}"
+    if record.result.val_loss is None:
         return "diverged"
-    scores = [f"{name} {x:.1f}" for suite in outcome.scores.values() for name, x in suite.items()]
-    return ", ".join([f"loss {outcome.result.val_loss:.3f}", *scores])
+    scores = [f"{name} {x:.1f}" for suite in record.scores.values() for name, x in suite.items()]
+    return ", ".join([f"loss {record.result.val_loss:.3f}", *scores])

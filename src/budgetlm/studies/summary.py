@@ -11,7 +11,7 @@ from budgetlm.io.text import counted
 from budgetlm.spec import Spec
 from budgetlm.studies.rankings import Ranking, Swap, rank, swaps
 from budgetlm.studies.rows import LOSS, StudyRow, measures_of, rows_of
-from budgetlm.studies.sweep_plan import SweepPlan, Trial, TrialResult, read_layout, read_outcome
+from budgetlm.studies.sweep_plan import SweepPlan, Trial, TrialResult, read_plan, read_trial
 
 COSTS = ("ms_per_1000_tokens", "latency_ms", "peak_memory_bytes")
 NOISY = 1.25
@@ -58,24 +58,24 @@ class StudyReport(Spec):
 def summarise(folder: str | Path, layout: SweepPlan | None = None) -> StudyReport:
     """What a sweep has shown so far."""
     folder = Path(folder).expanduser()
-    layout = layout or read_layout(folder)
-    outcomes = {job: read_outcome(folder, job) for job in layout.jobs()}
-    rows = rows_of(outcomes, list(layout.members), layout.budgets)
+    plan = layout or read_plan(folder)
+    records = {trial: read_trial(folder, trial) for trial in plan.trials()}
+    rows = rows_of(records, list(plan.members), plan.budgets)
     names = list(dict.fromkeys(name for row in rows for name in row.measures))
     groups = {name: by_budget(rows, name) for name in names}
-    scored, runs = [row for row in rows if row.seeds], list(map(measures_of, outcomes.values()))
+    scored, runs = [row for row in rows if row.seeds], list(map(measures_of, records.values()))
     correlations = {
         name: spearman(*([run[key] for run in runs if name in run] for key in (LOSS, name)))
         for name in names[1:]
     }
     lines = {cost: fit_line(*cost_points(scored, cost)) for cost in COSTS}
     return StudyReport(
-        study=layout.name,
-        description=layout.description,
-        devices=_devices(outcomes),
-        runs=len(outcomes),
+        study=plan.name,
+        description=plan.description,
+        devices=_devices(records),
+        runs=len(records),
         rows=rows,
-        failed={str(job): each.failure for job, each in outcomes.items() if each.failure},
+        failed={str(trial): each.failure for trial, each in records.items() if each.failure},
         rankings=[rank(group, name) for name in names for group in groups[name]],
         swaps=[
             swap
@@ -92,9 +92,9 @@ def summarise(folder: str | Path, layout: SweepPlan | None = None) -> StudyRepor
             [row.measures[LOSS].mean for row in scored],
         ),
         correlations={name: found for name, found in correlations.items() if found},
-        published=layout.published,
-        against_published=_against_published(groups.get(LOSS, []), layout.published),
-        cautions=_cautions(outcomes, rows, layout),
+        published=plan.published,
+        against_published=_against_published(groups.get(LOSS, []), plan.published),
+        cautions=_cautions(records, rows, plan),
     )
 
 
@@ -134,8 +134,8 @@ def _scaling(rows: Sequence[StudyRow]) -> Scaling:
     return Scaling(budget=rows[0].budget, law=law, deviations=deviations)
 
 
-def _devices(outcomes: Mapping[Trial, TrialResult]) -> list[str]:
-    results = (outcome.result for outcome in outcomes.values() if outcome.result)
+def _devices(records: Mapping[Trial, TrialResult]) -> list[str]:
+    results = (record.result for record in records.values() if record.result)
     return sorted(
         {
             f"{r.device_name}{', ' + counted(r.threads, 'thread') if r.device == 'cpu' else ''}, "
@@ -146,29 +146,29 @@ def _devices(outcomes: Mapping[Trial, TrialResult]) -> list[str]:
 
 
 def _cautions(
-    outcomes: Mapping[Trial, TrialResult], rows: Sequence[StudyRow], layout: SweepPlan
+    records: Mapping[Trial, TrialResult], rows: Sequence[StudyRow], plan: SweepPlan
 ) -> list[str]:
-    ended = {job: outcome.result for job, outcome in outcomes.items() if outcome.result}
-    left = sum(o.needs("train", layout) or o.needs("evaluate", layout) for o in outcomes.values())
-    speeds = {j: r.calibration.matmul_flops_per_s for j, r in ended.items() if j.budget.seconds}
+    ended = {trial: record.result for trial, record in records.items() if record.result}
+    left = sum(r.needs("train", plan) or r.needs("evaluate", plan) for r in records.values())
+    speeds = {t: r.calibration.matmul_flops_per_s for t, r in ended.items() if t.budget.seconds}
     usual = median(speeds.values()) if speeds else 0
     odd = sum(not 1 / NOISY <= speed / usual <= NOISY for speed in speeds.values())
     stuck = sum(
         r.val_loss is not None and r.val_loss > r.unigram_loss - 0.2 for r in ended.values()
     )
     cautions = {
-        f"Unfinished: {left:,} of {counted(len(outcomes), 'run')}.": left,
+        f"Unfinished: {left:,} of {counted(len(records), 'run')}.": left,
         "Rows with one seed have no interval, and decide nothing.": any(r.seeds == 1 for r in rows),
         "Means leave diverged runs out, which flatters their recipes.": any(
             row.diverged for row in rows
         ),
-        "The runs had unlike devices, so their times do not compare.": len(_devices(outcomes)) > 1,
+        "The runs had unlike devices, so their times do not compare.": len(_devices(records)) > 1,
         f"In {counted(odd, 'timed run')}, the device was over {NOISY - 1:.0%} slower or faster "
         "than usual.": odd,
         f"{counted(stuck, 'run')} learned little beyond token frequencies, where shape hardly "
         "shows.": stuck,
         "Losses of different objectives do not compare. Use a downstream score.": len(
-            {outcome.objective for outcome in outcomes.values() if outcome.result}
+            {record.objective for record in records.values() if record.result}
         )
         > 1,
     }

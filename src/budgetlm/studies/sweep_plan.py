@@ -15,7 +15,7 @@ from budgetlm.runs.schema import Result
 from budgetlm.spec import Stored
 from budgetlm.studies.definition import EvalOptions
 
-LAYOUT = "study.json"
+PLAN_FILE = "study.json"
 Phase = Literal["train", "evaluate"]
 
 
@@ -63,14 +63,14 @@ class SweepPlan(Stored):
     """The members that get only the first seed."""
     published: dict[str, float] = Field(default={})
 
-    def jobs(self) -> list[Trial]:
+    def trials(self) -> list[Trial]:
         """Seed by seed, each in its own order, so that a drifting machine favours no recipe."""
-        jobs = []
+        trials = []
         for seed in self.seeds:
             members = [m for m in self.members if seed == self.seeds[0] or m not in self.once]
             turn = [Trial(member, budget, seed) for member in members for budget in self.budgets]
-            jobs += random.Random(seed).sample(turn, len(turn))
-        return jobs
+            trials += random.Random(seed).sample(turn, len(turn))
+        return trials
 
 
 class TrialResult(Stored):
@@ -84,10 +84,10 @@ class TrialResult(Stored):
     """By suite, then by measure."""
     failure: str | None = None
 
-    def needs(self, phase: Phase, layout: SweepPlan) -> bool:
+    def needs(self, phase: Phase, plan: SweepPlan) -> bool:
         if phase == "train" or self.result is None:
             return phase == "train" and self.result is None
-        missing = any(each.suite not in self.scores for each in layout.evaluations)
+        missing = any(each.suite not in self.scores for each in plan.evaluations)
         return missing and self.result.status == "finished"
 
 
@@ -98,21 +98,21 @@ def words(budget: Budget) -> str:
 
 
 def is_study(folder: Path) -> bool:
-    return (folder.expanduser() / LAYOUT).is_file()
+    return (folder.expanduser() / PLAN_FILE).is_file()
 
 
-def read_layout(folder: Path) -> SweepPlan:
+def read_plan(folder: Path) -> SweepPlan:
     if not is_study(folder):
-        raise UserError(f"{folder} has no {LAYOUT}. Give the folder that `sweep` wrote.")
-    return read_stored(folder / LAYOUT, SweepPlan)
+        raise UserError(f"{folder} has no {PLAN_FILE}. Give the folder that `sweep` wrote.")
+    return read_stored(folder / PLAN_FILE, SweepPlan)
 
 
-def read_outcome(folder: Path, job: Trial) -> TrialResult:
-    path = folder / "outcomes" / f"{job.id}.json"
+def read_trial(folder: Path, trial: Trial) -> TrialResult:
+    path = folder / "outcomes" / f"{trial.id}.json"
     return read_stored(path, TrialResult) if path.exists() else TrialResult()
 
 
-def update_outcome(folder: Path, job: Trial, **changes: Any) -> None:
+def update_trial(folder: Path, trial: Trial, **changes: Any) -> None:
     (folder / "outcomes").mkdir(exist_ok=True)
-    outcome = read_outcome(folder, job).model_copy(update=changes)
-    write_stored(folder / "outcomes" / f"{job.id}.json", outcome)
+    record = read_trial(folder, trial).model_copy(update=changes)
+    write_stored(folder / "outcomes" / f"{trial.id}.json", record)
