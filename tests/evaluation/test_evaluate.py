@@ -12,7 +12,7 @@ import transformers
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.evaluation.formats.pooled import Classes
+from budgetlm.evaluation.kinds.pooled import Classes
 from budgetlm.evaluation.results import read_evaluations, recompute
 from budgetlm.evaluation.runners import finetune as job
 from budgetlm.evaluation.table import as_table

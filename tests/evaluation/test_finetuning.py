@@ -7,7 +7,7 @@ import transformers
 from budgetlm.evaluation.finetune.batches import PaddedBatches, collate, training_order
 from budgetlm.evaluation.finetune.loop import fine_tune
 from budgetlm.evaluation.finetune.shortcuts import CheapDropout
-from budgetlm.evaluation.formats.pooled import Classes
+from budgetlm.evaluation.kinds.pooled import Classes
 from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.progress import EvalProgress

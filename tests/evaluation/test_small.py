@@ -13,11 +13,11 @@ from budgetlm import UserError
 from budgetlm.data.tokenizer import BPE_1, BPE_2, train_tokenizer
 from budgetlm.evaluation import metrics
 from budgetlm.evaluation.baselines import tfidf_answers
+from budgetlm.evaluation.kinds.word_probe import word_items
 from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.protocols import find_protocol
 from budgetlm.evaluation.results import read_evaluations
 from budgetlm.evaluation.runners import finetune
-from budgetlm.evaluation.runners.probe import word_items
 from budgetlm.evaluation.tasks.data import load_task
 from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.evaluation.tasks.holdout import hold_out

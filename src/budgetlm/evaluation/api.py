@@ -11,6 +11,8 @@ from budgetlm import __version__
 from budgetlm.data.readers.tables import is_table
 from budgetlm.errors import UserError, first_line
 from budgetlm.evaluation import results
+from budgetlm.evaluation.kinds.minimal_pairs import ZeroShotRunner
+from budgetlm.evaluation.kinds.word_probe import ProbeRunner
 from budgetlm.evaluation.models.base import EvalModel
 from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.progress import EvalProgress
@@ -18,8 +20,6 @@ from budgetlm.evaluation.protocols import find_protocol
 from budgetlm.evaluation.results import EVALUATIONS, Evaluation, Settings, TaskResult
 from budgetlm.evaluation.runners.base import TaskRunner
 from budgetlm.evaluation.runners.finetune import FineTuningRunner
-from budgetlm.evaluation.runners.probe import ProbeRunner
-from budgetlm.evaluation.runners.zero_shot import ZeroShotRunner
 from budgetlm.evaluation.scores import task_results
 from budgetlm.evaluation.tasks.custom import CustomTask, load_own
 from budgetlm.evaluation.tasks.data import TaskData, load_task

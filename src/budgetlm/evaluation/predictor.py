@@ -14,9 +14,9 @@ from safetensors.torch import load_model, save_model
 from budgetlm.data.readers.tables import MissingColumn, Skipped, read_table
 from budgetlm.data.tokenizer import FILE_NAME, load_tokenizer
 from budgetlm.errors import UserError, first_line
+from budgetlm.evaluation.finetune.adapter import TaskAdapter
 from budgetlm.evaluation.finetune.loop import read_outputs
-from budgetlm.evaluation.formats.base import TaskAdapter
-from budgetlm.evaluation.formats.pooled import Classes, Number
+from budgetlm.evaluation.kinds.pooled import Classes, Number
 from budgetlm.evaluation.models.base import Backbone, TaskModel
 from budgetlm.evaluation.models.native import NativeBackbone
 from budgetlm.evaluation.results import Settings

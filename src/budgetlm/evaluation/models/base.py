@@ -9,9 +9,9 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from budgetlm.evaluation.finetune.adapter import TaskAdapter
 from budgetlm.evaluation.finetune.batches import Batch
-from budgetlm.evaluation.formats.base import TaskAdapter
-from budgetlm.evaluation.formats.pooled import PooledHead
+from budgetlm.evaluation.kinds.pooled import PooledHead
 from budgetlm.evaluation.results import ModelInfo, Settings
 from budgetlm.evaluation.tasks.suites import Task
 from budgetlm.objective.scorers import SentenceScorer

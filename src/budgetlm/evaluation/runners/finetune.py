@@ -11,10 +11,10 @@ from typing import Any
 from torch import nn
 
 from budgetlm.evaluation import predictor
+from budgetlm.evaluation.finetune.adapter import TaskAdapter
 from budgetlm.evaluation.finetune.batches import Item
 from budgetlm.evaluation.finetune.loop import OnBatch, fine_tune, read_outputs
-from budgetlm.evaluation.formats.base import TaskAdapter
-from budgetlm.evaluation.formats.choosing import format_for
+from budgetlm.evaluation.kinds.choosing import format_for
 from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.results import RateTrial

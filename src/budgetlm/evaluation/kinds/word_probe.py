@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
+from budgetlm.evaluation.finetune.adapter import as_row
 from budgetlm.evaluation.finetune.batches import Item, collate, shortest_first
 from budgetlm.evaluation.finetune.loop import TOKENS_SCORED_AT_ONCE, OnBatch
-from budgetlm.evaluation.formats.base import as_row
 from budgetlm.evaluation.models.base import Backbone
 from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.runners.base import TaskRunner

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from budgetlm.data.tokenizer import load_tokenizer
 from budgetlm.evaluation.finetune.batches import Item, collate, shortest_first, training_order
-from budgetlm.evaluation.formats.pooled import Classes
-from budgetlm.evaluation.formats.spans import Spans
-from budgetlm.evaluation.formats.tagging import CogsTagging
+from budgetlm.evaluation.kinds.cogs_tags import CogsTagging
+from budgetlm.evaluation.kinds.pooled import Classes
+from budgetlm.evaluation.kinds.spans import Spans
 from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.protocols import find_protocol

@@ -8,8 +8,8 @@ import numpy as np
 from tokenizers import Encoding
 from torch import Tensor, nn
 
+from budgetlm.evaluation.finetune.adapter import NEVER, TaskAdapter, as_row, linear
 from budgetlm.evaluation.finetune.batches import Batch, Item
-from budgetlm.evaluation.formats.base import NEVER, TaskAdapter, as_row, linear
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.examples import Example, Span
 

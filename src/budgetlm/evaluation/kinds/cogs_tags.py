@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from budgetlm.evaluation.finetune.adapter import NEVER, TaskAdapter, as_row, linear
 from budgetlm.evaluation.finetune.batches import Batch, Item
-from budgetlm.evaluation.formats.base import NEVER, TaskAdapter, as_row, linear
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.cogs import Tags
 from budgetlm.evaluation.tasks.examples import Example

@@ -5,10 +5,10 @@ from statistics import fmean, pstdev
 
 from tokenizers import Tokenizer
 
-from budgetlm.evaluation.formats.base import TaskAdapter
-from budgetlm.evaluation.formats.pooled import Choice, Classes, Number
-from budgetlm.evaluation.formats.spans import Spans
-from budgetlm.evaluation.formats.tagging import CogsTagging
+from budgetlm.evaluation.finetune.adapter import TaskAdapter
+from budgetlm.evaluation.kinds.cogs_tags import CogsTagging
+from budgetlm.evaluation.kinds.pooled import Choice, Classes, Number
+from budgetlm.evaluation.kinds.spans import Spans
 from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.evaluation.tasks.suites import Task
 
