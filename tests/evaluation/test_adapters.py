@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from budgetlm.data.tokenizer import load_tokenizer
 from budgetlm.evaluation.finetune.batches import Item, collate, shortest_first, training_order
-from budgetlm.evaluation.kinds.cogs_tags import CogsTagging
-from budgetlm.evaluation.kinds.pooled import Classes
-from budgetlm.evaluation.kinds.spans import Spans
+from budgetlm.evaluation.kinds.cogs_tags import CogsAdapter
+from budgetlm.evaluation.kinds.pooled import ClassesAdapter
+from budgetlm.evaluation.kinds.spans import SpanAdapter
 from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.protocols import find_protocol
@@ -49,10 +49,10 @@ def test_an_answer_anywhere_in_a_long_passage_is_found_through_its_windows(seed,
     ((text, starts, at),) = toy.questions(1, seed, words)
     span = (starts[at], starts[at] + len(text[at]))
     example = Example(("near " * (seed % 30), " ".join(text)), (text[at],), spans=(span,))
-    form = Spans(toy.word_tokenizer(), length)
-    windows = form.encode([example])
+    adapter = SpanAdapter(toy.word_tokenizer(), length)
+    windows = adapter.encode([example])
     assert max(map(len, windows)) <= length
-    assert form.answers([example], windows, [w.target * 1.0 for w in windows]) == [text[at]]
+    assert adapter.answers([example], windows, [w.target * 1.0 for w in windows]) == [text[at]]
 
 
 def test_record_answers_only_with_a_marked_entity():
@@ -60,41 +60,41 @@ def test_record_answers_only_with_a_marked_entity():
     example = examples.record(
         row | {"entity_spans": {"text": ["sky", "snow"], "start": [4, 13]}}, ()
     )
-    form = Spans(toy.word_tokenizer(), 16)
-    (window,) = form.encode([example])
+    adapter = SpanAdapter(toy.word_tokenizer(), 16)
+    (window,) = adapter.encode([example])
     logits = window.target * 1.0
     logits[window.first] = 9  # "red", which is no entity
-    assert form.answers([example], [window], [logits]) == ["snow"]
+    assert adapter.answers([example], [window], [logits]) == ["snow"]
 
 
 def test_gold_spans_of_real_squad_come_back_through_byte_level_tokens(shared_data, tiny_run):
     suite = SUITES["squad"]
     rows = load_task(suite, suite.tasks[0], shared_data).scored["validation"].examples[::20]
     rows = [row for row in rows if len(row.label[0]) < 25]
-    form = Spans(load_tokenizer(tiny_run), 256)
-    windows = form.encode(rows)
+    adapter = SpanAdapter(load_tokenizer(tiny_run), 256)
+    windows = adapter.encode(rows)
     assert len(windows) > 2 * len(rows)
-    found = form.answers(rows, windows, [window.target * 1.0 for window in windows])
+    found = adapter.answers(rows, windows, [window.target * 1.0 for window in windows])
     assert found == [row.label[0] for row in rows]
 
 
 def test_gold_tags_come_back_through_subword_tokens(tiny_run):
     row = {"source": "Emma ate .", "target": "eat . agent ( x _ 1 , Emma )", "category": "a"}
     example = SUITES["cogs"].tasks[0].read(row, ())
-    form = CogsTagging(load_tokenizer(tiny_run), 32, [example])
-    (item,) = form.encode([example])
+    adapter = CogsAdapter(load_tokenizer(tiny_run), 32, [example])
+    (item,) = adapter.encode([example])
     assert len(item) > 5
-    assert form.answers([example], [item], [item.target[:, 1:]]) == [example.label]
+    assert adapter.answers([example], [item], [item.target[:, 1:]]) == [example.label]
 
 
 @pytest.mark.parametrize("pooling", ["first", "mean"])
 @pytest.mark.parametrize("model", ["tiny_run", "bert"])
 def test_padding_cannot_change_an_answer(model, pooling, request):
-    candidate = open_model(request.getfixturevalue(model))
-    form = Classes(candidate.tokenizer, 32, 2)
+    eval_model = open_model(request.getfixturevalue(model))
+    adapter = ClassesAdapter(eval_model.tokenizer, 32, 2)
     chosen = find_protocol("quick").resolve({"pooling": pooling}).settings
-    tuned = TaskModel(candidate.backbone(0.1), form, chosen).eval()
-    items = form.encode([Example(("red", "sky"), 0), Example(("sun " * 10_000, "snow"), 1)])
+    tuned = TaskModel(eval_model.backbone(0.1), adapter, chosen).eval()
+    items = adapter.encode([Example(("red", "sky"), 0), Example(("sun " * 10_000, "snow"), 1)])
     assert len(items[1]) == 32
-    alone, padded = (tuned(collate(batch, candidate.pad_id))[0][0] for batch in (items[:1], items))
+    alone, padded = (tuned(collate(batch, eval_model.pad_id))[0][0] for batch in (items[:1], items))
     torch.testing.assert_close(alone, padded)

@@ -12,9 +12,9 @@ import transformers
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.evaluation.kinds.pooled import Classes
+from budgetlm.evaluation.kinds.pooled import ClassesAdapter
 from budgetlm.evaluation.results import read_evaluations, recompute
-from budgetlm.evaluation.runners import finetune as job
+from budgetlm.evaluation.runners import finetune
 from budgetlm.evaluation.table import as_table
 from budgetlm.evaluation.tasks.suites import SUITES, Split
 from evaluation import toy
@@ -25,13 +25,13 @@ from tiny import TINY
 @pytest.fixture
 def tuned(monkeypatch):
     """The seed of each fine-tuning that is run."""
-    seeds, real = [], job.fine_tune
+    seeds, original = [], finetune.fine_tune
 
     def counting(*args, **options):
         seeds.append(options["seed"])
-        real(*args, **options)
+        original(*args, **options)
 
-    monkeypatch.setattr(job, "fine_tune", counting)
+    monkeypatch.setattr(finetune, "fine_tune", counting)
     return seeds
 
 
@@ -120,14 +120,14 @@ def test_an_interrupted_evaluation_keeps_its_finished_seeds(
     bert, glue, tuned, monkeypatch, stop, raised
 ):
     options = ONE_PASS | {"data": glue, "tasks": "sst2,stsb", "seeds": 2, "dropout": 0.1}
-    real = Classes.loss
+    original = ClassesAdapter.loss
 
     def loss(self, outputs, batch):
         if tuned == [0, 1]:
             os.kill(os.getpid(), stop)
-        return real(self, outputs, batch)
+        return original(self, outputs, batch)
 
-    monkeypatch.setattr(Classes, "loss", loss)
+    monkeypatch.setattr(ClassesAdapter, "loss", loss)
     # Whatever started the tests may have switched Ctrl-C off.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(raised) as caught:
@@ -170,7 +170,7 @@ def test_a_failed_task_loses_no_other_and_leaves_no_average(bert, glue, tmp_path
     def out_of_memory(*args):
         raise torch.OutOfMemoryError("no room\nmore detail")
 
-    monkeypatch.setattr(Classes, "loss", out_of_memory)
+    monkeypatch.setattr(ClassesAdapter, "loss", out_of_memory)
     result = budgetlm.evaluate(bert, data=data, tasks="cola,stsb,rte", **ONE_PASS)
     assert (list(result.tasks), result.average) == (["stsb"], None)
     assert result.failed["cola"] == "OutOfMemoryError: no room"

@@ -7,7 +7,7 @@ import transformers
 from budgetlm.evaluation.finetune.batches import PaddedBatches, collate, training_order
 from budgetlm.evaluation.finetune.loop import fine_tune
 from budgetlm.evaluation.finetune.shortcuts import CheapDropout
-from budgetlm.evaluation.kinds.pooled import Classes
+from budgetlm.evaluation.kinds.pooled import ClassesAdapter
 from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.progress import EvalProgress
@@ -24,23 +24,23 @@ EXAMPLES = [Example((text, "The sun"), label) for text, label in toy.sentences(4
 def test_the_weights_equal_those_from_transformers_own_model_and_schedule(bert, changes):
     settings = find_protocol("cramming").resolve({"epochs": 3, "lr": 1e-3, **changes}).settings
     settings = settings.model_copy(update={"dropout": 0.0})
-    candidate = open_model(bert)
-    form = Classes(candidate.tokenizer, 32, 2)
-    items = form.encode(EXAMPLES)
-    ours = TaskModel(candidate.backbone(0.0), form, settings)
+    eval_model = open_model(bert)
+    adapter = ClassesAdapter(eval_model.tokenizer, 32, 2)
+    items = adapter.encode(EXAMPLES)
+    ours = TaskModel(eval_model.backbone(0.0), adapter, settings)
     theirs = transformers.AutoModelForSequenceClassification.from_pretrained(bert).eval()
     theirs.classifier = copy.deepcopy(ours.head.out)
 
     hardware = choose_hardware("cpu", "fp32")
-    fine_tune(ours, form, items, settings=settings, seed=0, pad_id=0, hardware=hardware)
+    fine_tune(ours, adapter, items, settings=settings, seed=0, pad_id=0, hardware=hardware)
     groups = [
         {"params": [p], "weight_decay": settings.weight_decay * (p.ndim > 1)}
         for p in theirs.parameters()
     ]
     optimizer = torch.optim.AdamW(groups, 1e-3, (0.9, 0.98), 1e-6)
     schedule = transformers.get_cosine_schedule_with_warmup(optimizer, 1, 9)
-    for ids, real, segments, labels in PaddedBatches(items, training_order(items, 16, 3, 0), 0):
-        theirs(ids, attention_mask=real, token_type_ids=segments, labels=labels).loss.backward()
+    for ids, mask, segments, labels in PaddedBatches(items, training_order(items, 16, 3, 0), 0):
+        theirs(ids, attention_mask=mask, token_type_ids=segments, labels=labels).loss.backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), settings.clip or torch.inf)
         optimizer.step()
         schedule.step()
@@ -54,15 +54,15 @@ def test_the_weights_equal_those_from_transformers_own_model_and_schedule(bert, 
         ours.head.dense.weight, theirs.bert.pooler.dense.weight, atol=5e-5, rtol=0
     )
     table = "embeddings.word_embeddings.weight"
-    assert (learnt[table] - candidate.model.state_dict()[table]).abs().max() > 1e-3
+    assert (learnt[table] - eval_model.model.state_dict()[table]).abs().max() > 1e-3
 
 
 @pytest.mark.parametrize("kind", ["bert", "electra", "roberta", "xlm-roberta"])
 def test_leaving_other_tokens_out_of_the_last_layer_keeps_the_first_state(kind, tmp_path):
-    candidate = open_model(toy.save_model(tmp_path / kind, kind))
-    assert candidate.subject.max_length == (39 if "roberta" in kind else 40)
-    batch = collate(Classes(candidate.tokenizer, 32, 2).encode(EXAMPLES[:4]), 0)
-    backbone = candidate.backbone(0.1).eval()
+    eval_model = open_model(toy.save_model(tmp_path / kind, kind))
+    assert eval_model.info.max_length == (39 if "roberta" in kind else 40)
+    batch = collate(ClassesAdapter(eval_model.tokenizer, 32, 2).encode(EXAMPLES[:4]), 0)
+    backbone = eval_model.backbone(0.1).eval()
     whole = backbone(batch)[0]
     backbone.keep_first_only()
     torch.testing.assert_close(backbone(batch)[0], whole[:, :1])

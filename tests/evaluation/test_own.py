@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.evaluation.tasks.custom import CustomTask, load_own
+from budgetlm.evaluation.tasks.custom import CustomTask, load_custom
 from budgetlm.evaluation.tasks.labels import interpret
 from evaluation import toy
 
@@ -60,7 +60,7 @@ def test_doubtful_labels_are_refused(texts, label_type, message):
 def test_a_text_in_two_unicode_forms_stays_on_one_side(tmp_path):
     rows = [f"caf{e} {n},{n % 2}\n" for n in range(40) for e in ("\xe9", "e\u0301")]
     (tmp_path / "task.csv").write_text("text,label\n" + "".join(rows), encoding="utf-8")
-    data = load_own(CustomTask(tmp_path / "task.csv"))
+    data = load_custom(CustomTask(tmp_path / "task.csv"))
     train, held = (
         {example.texts[0].split()[1] for example in side.examples}
         for side in (data.train, data.scored["held_out"])
@@ -71,16 +71,16 @@ def test_a_text_in_two_unicode_forms_stays_on_one_side(tmp_path):
 @settings(max_examples=20, derandomize=True, deadline=None)
 @given(st.integers(0, 10_000))
 def test_held_out_rows_share_no_text_with_training_and_ignore_order(tmp_path_factory, seed):
-    dice = random.Random(seed)
-    rows = dice.choices(ROWS[:60], k=100)
+    rng = random.Random(seed)
+    rows = rng.choices(ROWS[:60], k=100)
     path = tmp_path_factory.mktemp("own") / "a.csv"
-    data = load_own(CustomTask(toy.write_table(path, rows)))
+    data = load_custom(CustomTask(toy.write_table(path, rows)))
     train, scored = data.train.examples, data.scored["held_out"].examples
     assert len(train) + len(scored) == 100
     assert not {row.texts for row in train} & {row.texts for row in scored}
     assert {row.label for row in train} == {row.label for row in scored} == {0, 1}
-    dice.shuffle(rows)
-    shuffled = load_own(CustomTask(toy.write_table(path, rows)))
+    rng.shuffle(rows)
+    shuffled = load_custom(CustomTask(toy.write_table(path, rows)))
     assert shuffled.fingerprint("held_out") == data.fingerprint("held_out")
 
 
@@ -91,14 +91,14 @@ def test_every_format_gives_the_same_task(tmp_path):
     toy.write_table(tmp_path / "a.tsv", ROWS, delimiter="\t")
     toy.write_table(tmp_path / "a.csv", ROWS, header=("\ufeffReview", " Label"), delimiter=";")
     assert (
-        len({load_own(CustomTask(path)).fingerprint("held_out") for path in tmp_path.iterdir()})
+        len({load_custom(CustomTask(path)).fingerprint("held_out") for path in tmp_path.iterdir()})
         == 1
     )
 
 
 def test_unusable_rows_are_counted_and_named(tmp_path, caplog):
     rows = [("sky", ""), ("", "warm"), ("text", "label"), *ROWS]
-    data = load_own(CustomTask(toy.write_table(tmp_path / "a.csv", rows)))
+    data = load_custom(CustomTask(toy.write_table(tmp_path / "a.csv", rows)))
     assert (data.train.skipped, data.task.classes) == (3, ("cold", "warm"))
     assert "a.csv, line 2: it has no label" in caplog.text
 
@@ -115,7 +115,7 @@ def test_unusable_rows_are_counted_and_named(tmp_path, caplog):
 )
 def test_unusable_tables_are_refused(tmp_path, header, rows, message):
     with pytest.raises(UserError, match=message):
-        load_own(CustomTask(toy.write_table(tmp_path / "a.csv", rows, header)))
+        load_custom(CustomTask(toy.write_table(tmp_path / "a.csv", rows, header)))
 
 
 @pytest.mark.parametrize("model", ["run", "bert"])

@@ -35,11 +35,11 @@ def load(name, data, suite=SMALL):
 @pytest.fixture
 def rates(monkeypatch):
     """The seed and rate of each fine-tuning that is run."""
-    found, real = [], finetune.fine_tune
+    found, original = [], finetune.fine_tune
 
     def noting(*args, **options):
         found.append((options["seed"], options["settings"].lr))
-        real(*args, **options)
+        original(*args, **options)
 
     monkeypatch.setattr(finetune, "fine_tune", noting)
     return found
@@ -102,11 +102,11 @@ def test_the_tuning_suite_never_reads_the_validation_rows(run, small, tmp_path):
 @settings(max_examples=50, derandomize=True, deadline=None)
 @given(st.integers(0, 10**6), st.integers(0, 15))
 def test_no_held_out_sentence_has_a_phrase_left_in_training(seed, count):
-    dice = random.Random(seed)
-    sentences = [[f"w{dice.randrange(500)}" for _ in range(14)] for _ in range(30)]
-    parts = [words[dice.randrange(7) : dice.randrange(8, 15)] for words in sentences * 4]
+    rng = random.Random(seed)
+    sentences = [[f"w{rng.randrange(500)}" for _ in range(14)] for _ in range(30)]
+    parts = [words[rng.randrange(7) : rng.randrange(8, 15)] for words in sentences * 4]
     examples = [Example((" ".join(words),), 0) for words in parts + sentences]
-    dice.shuffle(examples)
+    rng.shuffle(examples)
     train, held = hold_out(examples, count, phrases=True)
     assert len(held) == count
     for kept in (f" {each.texts[0]} " for each in train):
@@ -122,7 +122,7 @@ def test_each_token_is_credited_to_its_own_word(version, length):
     ids = [[] for _ in range(7)]
     for item in word_items(tokenizer, examples, length):
         assert len(item) <= length
-        for token, (word,) in zip(item.rows[0][0], item.target, strict=True):
+        for token, (word,) in zip(item.sequences[0][0], item.target, strict=True):
             if word >= 0:
                 ids[word].append(token)
     words = [word for each in examples for word in each.texts]
@@ -149,16 +149,16 @@ def test_a_tie_counts_half():
     assert scores == {"pair_accuracy": pytest.approx(60)}
 
 
-def scored(candidate, text):
-    encoding = candidate.tokenizer.encode(text)
-    ids, scorer = torch.tensor([encoding.ids]), candidate.scorer().eval()
+def scored(eval_model, text):
+    encoding = eval_model.tokenizer.encode(text)
+    ids, scorer = torch.tensor([encoding.ids]), eval_model.scorer().eval()
     with torch.no_grad():
         return scorer, ids, scorer(ids, torch.tensor([encoding.special_tokens_mask]) == 0).item()
 
 
 def test_pseudo_log_likelihood_is_the_sum_of_transformers_masked_losses(tmp_path):
-    candidate = open_model(toy.save_model(tmp_path / "bert", auto="AutoModelForMaskedLM"))
-    scorer, ids, found = scored(candidate, "The red apple .")
+    eval_model = open_model(toy.save_model(tmp_path / "bert", auto="AutoModelForMaskedLM"))
+    scorer, ids, found = scored(eval_model, "The red apple .")
     losses = []
     for position in range(1, 5):
         here = torch.arange(6) == position
@@ -212,11 +212,11 @@ def test_a_model_without_its_head_is_told_so_before_any_training(bert, small, ra
 
 
 def test_tfidf_sees_whether_a_pair_shares_its_words():
-    dice = random.Random(0)
+    rng = random.Random(0)
 
     def pairs(count):
         for number in range(count):
-            first, other = (f"{dice.getrandbits(64):x} {dice.getrandbits(64):x}" for _ in "ab")
+            first, other = (f"{rng.getrandbits(64):x} {rng.getrandbits(64):x}" for _ in "ab")
             yield Example((first, first if number % 2 else other), number % 2)
 
     known = list(pairs(40))

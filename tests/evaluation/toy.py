@@ -31,10 +31,10 @@ GLUE_COLUMNS = {
 
 def sentences(count, classes=2, seed=0):
     """Texts of several lengths, each labelled by its colour."""
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     for number in range(count):
         label = number % classes
-        rest = " near the ".join(dice.choices(THINGS, k=dice.randint(2, 4)))
+        rest = " near the ".join(rng.choices(THINGS, k=rng.randint(2, 4)))
         yield f"The {COLOURS[label]} {rest} .", label
 
 
@@ -104,10 +104,10 @@ def write_small(root):
 
 def questions(count, seed, filler=12):
     """The answer is the one colour in a passage that is longer than a window."""
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     for _ in range(count):
-        words, at = dice.choices(THINGS, k=filler), dice.randrange(filler)
-        words[at] = dice.choice(COLOURS)
+        words, at = rng.choices(THINGS, k=filler), rng.randrange(filler)
+        words[at] = rng.choice(COLOURS)
         starts = [len(" ".join([*words[:index], ""])) for index in range(filler)]
         yield words, starts, at
 

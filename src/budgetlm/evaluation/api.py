@@ -21,7 +21,7 @@ from budgetlm.evaluation.results import EVALUATIONS, Evaluation, Settings, TaskR
 from budgetlm.evaluation.runners.base import TaskRunner
 from budgetlm.evaluation.runners.finetune import FineTuningRunner
 from budgetlm.evaluation.scores import task_results
-from budgetlm.evaluation.tasks.custom import CustomTask, load_own
+from budgetlm.evaluation.tasks.custom import CustomTask, load_custom
 from budgetlm.evaluation.tasks.data import TaskData, load_task
 from budgetlm.evaluation.tasks.glue_archive import check_target, load_tests, write_archive
 from budgetlm.evaluation.tasks.sources import Unreachable
@@ -102,7 +102,7 @@ def evaluate(
         if not is_table(data):
             raise UserError(f"--data {data} is not a folder or a CSV, TSV, JSONL or parquet file.")
         own = CustomTask(data, validation, text_columns, label_column, label_type, encoding)
-        loaded = [load_own(own, trains)]
+        loaded = [load_custom(own, trains)]
         chosen = [loaded[0].task]
     else:
         _refuse(
@@ -120,7 +120,7 @@ def evaluate(
             _refuse(f"{benchmark.name}, only to glue", archive=benchmark.name != "glue")
             check_target(archive)
 
-    candidate = open_model(
+    eval_model = open_model(
         model,
         untrained=untrained,
         overrides=overrides,
@@ -129,7 +129,7 @@ def evaluate(
         needs_encoder=any(task.kind != "pairs" for task in chosen),
         trust_remote_code=trust_remote_code,
     )
-    tiny = candidate.width < TINY_WIDTH
+    tiny = eval_model.width < TINY_WIDTH
     if benchmark is None and protocol is None and tiny:
         named = find_protocol("own-tiny")
     used = named.resolve(changes)
@@ -137,19 +137,21 @@ def evaluate(
         hardware = Hardware(hardware.device, "fp32")
     if benchmark:
         loaded, failed = _load(benchmark, chosen, data, trains, tests=archive is not None)
-        loaded = _scorable(candidate, loaded, failed)
+        loaded = _scorable(eval_model, loaded, failed)
 
     home = Path(model).expanduser()
     folder = out or (home if is_run(home) else Path()) / EVALUATIONS
-    identity = [candidate.subject.fingerprint, used.hash, hardware.precision]
+    identity = [eval_model.info.fingerprint, used.hash, hardware.precision]
     identity += [content_hash([task.name, task.classes, task.text_columns]) for task in chosen]
     identity += [each.fingerprint(split) for each in loaded for split in each.scored]
-    subject = benchmark.name if benchmark else chosen[0].name
+    info = benchmark.name if benchmark else chosen[0].name
     stem = f"{'untrained-' * untrained}{subject}-{used.name}-{content_hash(identity)[:8]}"
     if benchmark is None and trains:
         save = save or folder / f"{stem}-model"
-    jobs = [_job(candidate, d, used.settings, hardware, folder / FINISHED, save) for d in loaded]
-    progress = EvalProgress(sum(job.work() for job in jobs))
+    runners = [
+        _job(eval_model, d, used.settings, hardware, folder / FINISHED, save) for d in loaded
+    ]
+    progress = EvalProgress(sum(runner.work() for runner in runners))
     _require_writable(folder / FINISHED, "--out")
     for path, flag in ((save, "--save"), (archive, "--archive")):
         if path:
@@ -157,13 +159,13 @@ def evaluate(
 
     log.info(
         "Evaluating %s%s on %s under the protocol %s, on %s in %s.",
-        *("an untrained " * untrained, candidate.subject.name),
+        *("an untrained " * untrained, eval_model.info.name),
         *(", ".join(each.task.name for each in loaded), used.name),
         *(hardware.name, hardware.precision),
     )
-    scores, answers = _run(jobs, progress, failed, bool(benchmark and benchmark.is_sample))
+    scores, answers = _run(runners, progress, failed, bool(benchmark and benchmark.is_sample))
     evaluation = Evaluation(
-        model=candidate.subject,
+        model=eval_model.info,
         suite=benchmark.name if benchmark else OWN,
         protocol=used,
         average=results.average(scores, failed),
@@ -242,14 +244,14 @@ def _load(
 
 
 def _scorable(
-    candidate: EvalModel, loaded: list[TaskData], failed: dict[str, str]
+    eval_model: EvalModel, loaded: list[TaskData], failed: dict[str, str]
 ) -> list[TaskData]:
     """Leave out minimal pairs at once if the model has no head to score them with."""
     others = [each for each in loaded if each.task.kind != "pairs"]
     if len(others) == len(loaded):
         return loaded
     try:
-        candidate.scorer()
+        eval_model.scorer()
     except UserError as error:
         if not others:
             raise
@@ -261,7 +263,7 @@ def _scorable(
 
 
 def _job(
-    candidate: EvalModel,
+    eval_model: EvalModel,
     data: TaskData,
     settings: Settings,
     hardware: Hardware,
@@ -269,9 +271,9 @@ def _job(
     save: Path | None,
 ) -> TaskRunner:
     if data.task.is_fine_tuned:
-        return FineTuningRunner(candidate, data, settings, hardware, store, save)
+        return FineTuningRunner(eval_model, data, settings, hardware, store, save)
     kind = ProbeRunner if data.task.kind == "words" else ZeroShotRunner
-    return kind(candidate, data, settings, hardware, store)
+    return kind(eval_model, data, settings, hardware, store)
 
 
 def _require_writable(folder: Path, flag: str) -> None:
@@ -283,16 +285,16 @@ def _require_writable(folder: Path, flag: str) -> None:
 
 
 def _run(
-    jobs: list[TaskRunner], progress: EvalProgress, failed: dict[str, str], with_tfidf: bool
+    runners: list[TaskRunner], progress: EvalProgress, failed: dict[str, str], with_tfidf: bool
 ) -> tuple[dict[str, TaskResult], dict[str, list[tuple[str, str]]]]:
     """Each split's result and each test file's answers. A task that raises joins `failed`."""
     scores: dict[str, TaskResult] = {}
     answers = {}
-    while jobs:
-        job = jobs.pop(0)  # so that a finished task's tokens are freed
-        name, after = job.data.task.name, progress.left - job.work()
+    while runners:
+        runner = runners.pop(0)  # so that a finished task's tokens are freed
+        name, after = runner.data.task.name, progress.left - runner.work()
         try:
-            outcomes = job.run(progress)
+            seed_results = runner.run(progress)
         except (KeyboardInterrupt, SystemExit):
             log.warning("Interrupted. The same command goes on from the last finished seed.")
             raise
@@ -302,9 +304,9 @@ def _run(
             log.warning("%s failed, so there will be no average. %s", name, failed[name])
             log.debug("The traceback:", exc_info=True)
         else:
-            scores |= task_results(job.data, outcomes, job.settings, with_tfidf)
-            for stem, rows in job.data.tests.items():
-                answers[stem] = list(zip(rows.indexes, outcomes[0].tests[stem], strict=True))
+            scores |= task_results(runner.data, seed_results, runner.settings, with_tfidf)
+            for stem, rows in runner.data.tests.items():
+                answers[stem] = list(zip(rows.indexes, seed_results[0].tests[stem], strict=True))
         progress.left = after
     return scores, answers
 

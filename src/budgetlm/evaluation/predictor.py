@@ -16,7 +16,7 @@ from budgetlm.data.tokenizer import FILE_NAME, load_tokenizer
 from budgetlm.errors import UserError, first_line
 from budgetlm.evaluation.finetune.adapter import TaskAdapter
 from budgetlm.evaluation.finetune.loop import read_outputs
-from budgetlm.evaluation.kinds.pooled import Classes, Number
+from budgetlm.evaluation.kinds.pooled import ClassesAdapter, NumberAdapter
 from budgetlm.evaluation.models.base import Backbone, TaskModel
 from budgetlm.evaluation.models.native import NativeBackbone
 from budgetlm.evaluation.results import Settings
@@ -70,7 +70,7 @@ def save(
     model: TaskModel,
     *,
     task: Task,
-    form: TaskAdapter,
+    adapter: TaskAdapter,
     settings: Settings,
     pad_id: int,
     key: str,
@@ -80,12 +80,12 @@ def save(
         encoder="budgetlm" if isinstance(model.backbone, NativeBackbone) else "transformers",
         segments=getattr(model.backbone, "segments", True),
         pad_id=pad_id,
-        max_length=form.max_length,
+        max_length=adapter.max_length,
         settings=settings,
         text_columns=list(task.text_columns),
         classes=list(task.classes),
-        centre=form.centre if isinstance(form, Number) else 0.0,
-        scale=form.scale if isinstance(form, Number) else 1.0,
+        centre=adapter.centre if isinstance(adapter, NumberAdapter) else 0.0,
+        scale=adapter.scale if isinstance(adapter, NumberAdapter) else 1.0,
     )
     folder = folder.resolve()
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
@@ -93,7 +93,7 @@ def save(
         (partial / _ENCODER).mkdir(parents=True)
         model.backbone.save(partial / _ENCODER)
         save_model(model.head, str(partial / _HEAD))
-        form.tokenizer.save(str(partial / FILE_NAME))
+        adapter.tokenizer.save(str(partial / FILE_NAME))
         write_stored(partial / TASK, description)
         if folder.is_dir():
             folder.rmdir()
@@ -116,14 +116,14 @@ class Predictor:
         # In fp32 a row's answer does not depend on the rows that it is batched with.
         self.hardware = choose_hardware(device, "fp32")
         tokenizer = load_tokenizer(folder)
-        self.form = (
-            Classes(tokenizer, task.max_length, len(task.classes))
+        self.adapter = (
+            ClassesAdapter(tokenizer, task.max_length, len(task.classes))
             if task.classes
-            else Number(tokenizer, task.max_length, task.centre, task.scale)
+            else NumberAdapter(tokenizer, task.max_length, task.centre, task.scale)
         )
         try:
             backbone = _load_backbone(folder / _ENCODER, task, trust_remote_code)
-            self.model = TaskModel(backbone, self.form, task.settings)
+            self.model = TaskModel(backbone, self.adapter, task.settings)
             load_model(self.model.head, folder / _HEAD)
         except (SafetensorError, OSError, RuntimeError) as error:
             cause = first_line(error)
@@ -159,14 +159,14 @@ class Predictor:
             amount = "one text" if len(names) == 1 else "a pair of texts"
             raise UserError(f"This model reads {amount} at a time: {' and '.join(names)}.")
         examples = [Example(tuple(text.strip() for text in texts), None) for _, texts in rows]
-        if not (items := self.form.encode(examples)):
+        if not (items := self.adapter.encode(examples)):
             return []
         readings = read_outputs(
-            self.model, self.form, items, pad_id=self.task.pad_id, hardware=self.hardware
+            self.model, self.adapter, items, pad_id=self.task.pad_id, hardware=self.hardware
         )
         if not math.isfinite(sum(sum(each) if classes else each for each in readings)):
             raise UserError("The model's outputs are not finite. Fine-tune it with a lower --lr.")
-        answers = self.form.answers(examples, items, readings)
+        answers = self.adapter.answers(examples, items, readings)
         return [
             Prediction(
                 tuple(texts),

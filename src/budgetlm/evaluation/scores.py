@@ -23,7 +23,7 @@ from budgetlm.evaluation.tasks.suites import Task
 from budgetlm.spec import Spec, Stored
 
 
-class Scored(Spec):
+class SplitScore(Spec):
     """One seed on one split."""
 
     score: Score
@@ -35,7 +35,7 @@ class Scored(Spec):
 class SeedResult(Stored):
     """One finished (task, seed) pair, as it is kept for resuming."""
 
-    splits: dict[str, Scored]
+    splits: dict[str, SplitScore]
     tests: dict[str, list[str]] = Field(default_factory=dict)
     """The answers for each file of a test submission."""
     seconds: float
@@ -45,7 +45,7 @@ class SeedResult(Stored):
     rate_trials: list[RateTrial] = Field(default=[])
 
 
-def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> Scored:
+def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> SplitScore:
     found = _metrics(task, examples, answers)
     members = defaultdict(list)
     for index, example in enumerate(examples if task.by_group else ()):
@@ -54,7 +54,7 @@ def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> Sc
         name: _headline(task, _metrics(task, [examples[i] for i in at], [answers[i] for i in at]))
         for name, at in sorted(members.items())
     }
-    return Scored(
+    return SplitScore(
         score=_headline(task, found),
         metrics=found,
         categories=categories if len(categories) > 1 else {},
@@ -63,14 +63,14 @@ def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> Sc
 
 
 def task_results(
-    data: TaskData, outcomes: Sequence[SeedResult], settings: Settings, with_tfidf: bool
+    data: TaskData, seed_results: Sequence[SeedResult], settings: Settings, with_tfidf: bool
 ) -> dict[str, TaskResult]:
     """A result for each scored split, under the name that it is reported by."""
     task, train = data.task, data.train.examples
     trained = data.training_split(settings).train if settings.epochs else []
     results = {}
     for split in task.scored:
-        rows, seeds = data.scored[split.name], [each.splits[split.name] for each in outcomes]
+        rows, seeds = data.scored[split.name], [each.splits[split.name] for each in seed_results]
         scores = [seed.score for seed in seeds]
         collapsed = [number for number, seed in enumerate(seeds) if seed.collapsed]
         official = task.train_rows in (None, len(train)) and len(rows.examples) == split.rows
@@ -85,9 +85,9 @@ def task_results(
             categories=_medians([seed.categories for seed in seeds]),
             majority=_baseline(task, rows.examples, majority_answers(task, train, rows.examples)),
             tfidf=_baseline(task, rows.examples, tfidf),
-            method=outcomes[0].method,
-            lr=outcomes[0].lr,
-            rate_trials=outcomes[0].rate_trials,
+            method=seed_results[0].method,
+            lr=seed_results[0].lr,
+            rate_trials=seed_results[0].rate_trials,
             averaged=split.averaged,
             split=split.name,
             fingerprint=data.fingerprint(split.name),
@@ -95,8 +95,8 @@ def task_results(
             trained_rows=len(trained),
             scored_rows=len(rows.examples),
             skipped_rows=data.train.skipped + rows.skipped,
-            complete=None if task.is_own else official,
-            seconds=round(sum(each.seconds for each in outcomes), 2),
+            complete=None if task.is_custom else official,
+            seconds=round(sum(each.seconds for each in seed_results), 2),
         )
     return results
 

@@ -57,7 +57,7 @@ class TaskAdapter(ABC):
             yield from self.tokenizer.encode_batch([t if len(t) > 1 else t[0] for t in chunk])
 
 
-def as_row(encoding: Encoding) -> np.ndarray:
+def as_sequence(encoding: Encoding) -> np.ndarray:
     return np.array([encoding.ids, encoding.type_ids], dtype=np.int32)
 
 

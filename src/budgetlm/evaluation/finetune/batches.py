@@ -16,13 +16,13 @@ class Item:
     """What the model reads for one example, or for one window on it."""
 
     example: int
-    rows: tuple[np.ndarray, ...]
+    sequences: tuple[np.ndarray, ...]
     """One for each choice, and otherwise one. Each is (2, length): token ids, then segments."""
     target: np.ndarray
     """A scalar, or (length, fields) with something for each token."""
 
     def __len__(self) -> int:
-        return max(row.shape[1] for row in self.rows)
+        return max(sequence.shape[1] for sequence in self.sequences)
 
 
 class Batch(NamedTuple):
@@ -37,14 +37,14 @@ class Batch(NamedTuple):
 
 
 def collate(items: Sequence[Item], pad_id: int) -> Batch:
-    rows = [row for item in items for row in item.rows]
-    length = max(row.shape[1] for row in rows)
-    ids = np.full((len(rows), length), pad_id, dtype=np.int64)
+    sequences = [sequence for item in items for sequence in item.sequences]
+    length = max(sequence.shape[1] for sequence in sequences)
+    ids = np.full((len(sequences), length), pad_id, dtype=np.int64)
     segments = np.zeros_like(ids)
     attention_mask = np.zeros_like(ids, dtype=bool)
-    for index, row in enumerate(rows):
-        filled = (index, slice(row.shape[1]))
-        ids[filled], segments[filled], attention_mask[filled] = row[0], row[1], True
+    for index, sequence in enumerate(sequences):
+        filled = (index, slice(sequence.shape[1]))
+        ids[filled], segments[filled], attention_mask[filled] = sequence[0], sequence[1], True
     if items[0].target.ndim == 0:
         targets = np.stack([item.target for item in items])
     else:
@@ -69,7 +69,7 @@ def shortest_first(items: Sequence[Item], tokens: int) -> Iterator[list[int]]:
     """Batches for scoring, each as full as `tokens` allows."""
     batch: list[int] = []
     for index in sorted(range(len(items)), key=lambda index: len(items[index])):
-        if batch and (len(batch) + 1) * len(items[index]) * len(items[index].rows) > tokens:
+        if batch and (len(batch) + 1) * len(items[index]) * len(items[index].sequences) > tokens:
             yield batch
             batch = []
         batch.append(index)

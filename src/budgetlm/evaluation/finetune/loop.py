@@ -32,27 +32,32 @@ TOKENS_SCORED_AT_ONCE = {"cpu": 2048, "cuda": 16384}
 
 
 class _Answering(LightningModule):
-    def __init__(self, model: nn.Module, form: TaskAdapter, on_batch: OnBatch) -> None:
+    def __init__(self, model: nn.Module, adapter: TaskAdapter, on_batch: OnBatch) -> None:
         super().__init__()
-        self.model, self.form, self.on_batch = model, form, on_batch
+        self.model, self.adapter, self.on_batch = model, adapter, on_batch
 
     def predict_step(self, batch: Batch) -> list[Any]:
         _stop_if_terminated(self.trainer)
         self.on_batch(len(batch.targets))
-        return self.form.read(self.model(batch)[0], batch)
+        return self.adapter.read(self.model(batch)[0], batch)
 
 
 class _FineTuning(_Answering):
     def __init__(
-        self, model: nn.Module, form: TaskAdapter, on_batch: OnBatch, settings: Settings, steps: int
+        self,
+        model: nn.Module,
+        adapter: TaskAdapter,
+        on_batch: OnBatch,
+        settings: Settings,
+        steps: int,
     ) -> None:
-        super().__init__(model, form, on_batch)
+        super().__init__(model, adapter, on_batch)
         self.settings, self.steps = settings, steps
 
     def training_step(self, batch: Batch) -> Tensor:
         self.on_batch(len(batch.targets))
         outputs, auxiliary = self.model(batch)
-        return sum((each.mean() for each in auxiliary), self.form.loss(outputs, batch))
+        return sum((each.mean() for each in auxiliary), self.adapter.loss(outputs, batch))
 
     def configure_optimizers(self) -> Any:
         settings, every = self.settings, list(self.parameters())
@@ -89,7 +94,7 @@ def rate_share(step: int, steps: int, warmup: float) -> float:
 
 def fine_tune(
     model: TaskModel,
-    form: TaskAdapter,
+    adapter: TaskAdapter,
     items: Sequence[Item],
     *,
     settings: Settings,
@@ -101,7 +106,7 @@ def fine_tune(
     """`seed` orders the batches. Dropout draws from torch's own generator."""
     order = training_order(items, settings.batch_size, settings.epochs, seed)
     cheapen_dropout(model)
-    module = _FineTuning(model, form, on_batch, settings, len(order)).train()
+    module = _FineTuning(model, adapter, on_batch, settings, len(order)).train()
     # Decay moves every row of the table, even those that get no gradient.
     table = None if settings.weight_decay else model.backbone.word_table()
     with used_rows_only(table, items, pad_id), _trainer(hardware) as trainer:
@@ -110,7 +115,7 @@ def fine_tune(
 
 def read_outputs(
     model: nn.Module,
-    form: TaskAdapter,
+    adapter: TaskAdapter,
     items: Sequence[Item],
     *,
     pad_id: int,
@@ -121,7 +126,7 @@ def read_outputs(
     if not items:
         return []
     order = list(shortest_first(items, TOKENS_SCORED_AT_ONCE[hardware.device.type]))
-    module = _Answering(model, form, on_batch).eval()
+    module = _Answering(model, adapter, on_batch).eval()
     with _trainer(hardware) as trainer:
         by_batch = trainer.predict(module, PaddedBatches(items, order, pad_id)) or []
     readings: list[Any] = [None] * len(items)

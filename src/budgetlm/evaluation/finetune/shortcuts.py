@@ -46,21 +46,23 @@ def used_rows_only(table: nn.Module | None, items: Sequence[Item], pad_id: int) 
     present = np.zeros(table.num_embeddings, dtype=bool)
     present[pad_id] = True
     for item in items:
-        for row in item.rows:
-            present[row[0]] = True
+        for sequence in item.sequences:
+            present[sequence[0]] = True
     used = torch.from_numpy(present)
     whole, padding = table.weight, table.padding_idx
     if padding is not None:
         used[padding] = True
-    places = used.cumsum(0) - 1
+    row_indices = used.cumsum(0) - 1
     table.weight = nn.Parameter(whole.detach()[used])
-    table.padding_idx = None if padding is None else int(places[padding])
-    table.register_buffer("places", places, persistent=False)  # so that it follows the device
-    hook = table.register_forward_pre_hook(lambda module, inputs: module.places[inputs[0]])
+    table.padding_idx = None if padding is None else int(row_indices[padding])
+    table.register_buffer(
+        "row_indices", row_indices, persistent=False
+    )  # so that it follows the device
+    hook = table.register_forward_pre_hook(lambda module, inputs: module.row_indices[inputs[0]])
     try:
         yield
     finally:
         hook.remove()
-        del table.places
+        del table.row_indices
         whole.detach()[used] = table.weight.detach().cpu()
         table.weight, table.padding_idx = whole, padding

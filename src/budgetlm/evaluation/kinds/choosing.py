@@ -6,9 +6,9 @@ from statistics import fmean, pstdev
 from tokenizers import Tokenizer
 
 from budgetlm.evaluation.finetune.adapter import TaskAdapter
-from budgetlm.evaluation.kinds.cogs_tags import CogsTagging
-from budgetlm.evaluation.kinds.pooled import Choice, Classes, Number
-from budgetlm.evaluation.kinds.spans import Spans
+from budgetlm.evaluation.kinds.cogs_tags import CogsAdapter
+from budgetlm.evaluation.kinds.pooled import ChoiceAdapter, ClassesAdapter, NumberAdapter
+from budgetlm.evaluation.kinds.spans import SpanAdapter
 from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.evaluation.tasks.suites import Task
 
@@ -18,16 +18,16 @@ def format_for(
 ) -> TaskAdapter:
     match task.kind:
         case "classes":
-            return Classes(tokenizer, max_length, len(task.classes))
+            return ClassesAdapter(tokenizer, max_length, len(task.classes))
         case "number" if standardise and train:
             labels = [example.label for example in train]
-            return Number(tokenizer, max_length, fmean(labels), pstdev(labels) or 1.0)
+            return NumberAdapter(tokenizer, max_length, fmean(labels), pstdev(labels) or 1.0)
         case "number":
-            return Number(tokenizer, max_length)
+            return NumberAdapter(tokenizer, max_length)
         case "choice":
-            return Choice(tokenizer, max_length)
+            return ChoiceAdapter(tokenizer, max_length)
         case "span":
-            return Spans(tokenizer, max_length)
+            return SpanAdapter(tokenizer, max_length)
         case "tags":
-            return CogsTagging(tokenizer, max_length, train)
+            return CogsAdapter(tokenizer, max_length, train)
     raise ValueError(f"{task.name} is not scored by fine-tuning.")

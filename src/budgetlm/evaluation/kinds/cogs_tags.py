@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from budgetlm.evaluation.finetune.adapter import NEVER, TaskAdapter, as_row, linear
+from budgetlm.evaluation.finetune.adapter import NEVER, TaskAdapter, as_sequence, linear
 from budgetlm.evaluation.finetune.batches import Batch, Item
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.cogs import Tags
@@ -32,7 +32,7 @@ class CogsHead(nn.Module):
         return torch.cat([self.tags(states), parents], dim=-1)
 
 
-class CogsTagging(TaskAdapter):
+class CogsAdapter(TaskAdapter):
     """A token's targets are: whether it starts a word, the four tags, and its parent's token."""
 
     def __init__(self, tokenizer: Tokenizer, max_length: int, train: Sequence[Example]) -> None:
@@ -53,7 +53,7 @@ class CogsTagging(TaskAdapter):
                 if start is not None:
                     ids = [known.get(tag, 0) for known, tag in zip(self.ids, tags, strict=True)]
                     target[start] = (1, *ids, start if starts[parent] is None else starts[parent])
-            items.append(Item(index, (as_row(encoding),), target))
+            items.append(Item(index, (as_sequence(encoding),), target))
         return items
 
     def head(self, width: int, settings: Settings) -> nn.Module:

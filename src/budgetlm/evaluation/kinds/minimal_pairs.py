@@ -19,7 +19,7 @@ class ZeroShotRunner(TaskRunner):
     ) -> SeedResult:
         started, texts = time.monotonic(), self._texts
         with self.seeded(seed):
-            scorer = self.candidate.scorer().to(self.hardware.device).eval()
+            scorer = self.eval_model.scorer().to(self.hardware.device).eval()
         with progress.part(self.name(seed), self.seed_work(seed)) as advance:
             found = self.sentence_scores(scorer, texts, lambda n: advance(n / len(texts)))
         splits = {}
@@ -37,8 +37,8 @@ class ZeroShotRunner(TaskRunner):
         self, scorer: SentenceScorer, texts: Sequence[str], on_batch: OnBatch
     ) -> dict[str, float]:
         """Sentences of one length are scored together, so that nothing is padded."""
-        tokenizer, device = self.candidate.tokenizer, self.hardware.device
-        tokenizer.enable_truncation(self.candidate.max_length(self.settings))
+        tokenizer, device = self.eval_model.tokenizer, self.hardware.device
+        tokenizer.enable_truncation(self.eval_model.max_length(self.settings))
         by_length = defaultdict(list)
         for text, encoding in zip(texts, tokenizer.encode_batch(texts), strict=True):
             by_length[len(encoding)].append((text, encoding))

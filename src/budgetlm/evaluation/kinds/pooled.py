@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from budgetlm.evaluation.finetune.adapter import TaskAdapter, as_row, linear
+from budgetlm.evaluation.finetune.adapter import TaskAdapter, as_sequence, linear
 from budgetlm.evaluation.finetune.batches import Batch, Item
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.examples import Example
@@ -38,7 +38,7 @@ class PooledHead(nn.Module):
         return self.out(self.dropout(self.dense(self.pool(states, attention_mask)).tanh()))
 
 
-class Classes(TaskAdapter):
+class ClassesAdapter(TaskAdapter):
     def __init__(self, tokenizer: Tokenizer, max_length: int, outputs: int) -> None:
         super().__init__(tokenizer, max_length)
         self.outputs = outputs
@@ -46,7 +46,7 @@ class Classes(TaskAdapter):
     def encode(self, examples: Sequence[Example]) -> list[Item]:
         encodings = self.tokenise([example.texts for example in examples], truncate=True)
         return [
-            Item(index, (as_row(encoding),), self.target(examples[index].label or 0))
+            Item(index, (as_sequence(encoding),), self.target(examples[index].label or 0))
             for index, encoding in enumerate(encodings)
         ]
 
@@ -68,7 +68,7 @@ class Classes(TaskAdapter):
         return np.argmax(readings, axis=1).tolist()
 
 
-class Choice(Classes):
+class ChoiceAdapter(ClassesAdapter):
     """The first text is read beside each of the others, and the best pair wins."""
 
     def __init__(self, tokenizer: Tokenizer, max_length: int) -> None:
@@ -76,14 +76,14 @@ class Choice(Classes):
 
     def encode(self, examples: Sequence[Example]) -> list[Item]:
         pairs = [(e.texts[0], choice) for e in examples for choice in e.texts[1:]]
-        rows = map(as_row, self.tokenise(pairs, truncate=True))
+        rows = map(as_sequence, self.tokenise(pairs, truncate=True))
         return [
             Item(index, tuple(next(rows) for _ in e.texts[1:]), self.target(e.label or 0))
             for index, e in enumerate(examples)
         ]
 
 
-class Number(Classes):
+class NumberAdapter(ClassesAdapter):
     """Regression. The model learns `(label - centre) / scale`."""
 
     def __init__(

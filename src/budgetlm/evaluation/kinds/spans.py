@@ -8,7 +8,7 @@ import numpy as np
 from tokenizers import Encoding
 from torch import Tensor, nn
 
-from budgetlm.evaluation.finetune.adapter import NEVER, TaskAdapter, as_row, linear
+from budgetlm.evaluation.finetune.adapter import NEVER, TaskAdapter, as_sequence, linear
 from budgetlm.evaluation.finetune.batches import Batch, Item
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.examples import Example, Span
@@ -38,7 +38,7 @@ class SpanHead(nn.Module):
         return self.out(states)
 
 
-class Spans(TaskAdapter):
+class SpanAdapter(TaskAdapter):
     def encode(self, examples: Sequence[Example]) -> list[Item]:
         encodings = self.tokenise([example.texts for example in examples], truncate=False)
         return [
@@ -48,7 +48,7 @@ class Spans(TaskAdapter):
         ]
 
     def _windows(self, index: int, example: Example, encoding: Encoding) -> Iterator[Window]:
-        row, offsets = as_row(encoding), np.array(encoding.offsets, dtype=np.int32)
+        sequence, offsets = as_sequence(encoding), np.array(encoding.offsets, dtype=np.int32)
         part = np.array([-1 if part is None else part for part in encoding.sequence_ids])
         question, passage = np.flatnonzero(part == 0), np.flatnonzero(part == 1)
         if not len(passage):
@@ -68,7 +68,7 @@ class Spans(TaskAdapter):
                 if gold and start <= gold[0] and gold[1] < start + room:
                     target[first + gold[0] - start, 0] = target[first + gold[1] - start, 1] = True
             target[0] |= not target.any()
-            yield Window(index, (row[:, kept],), target, first, offsets[seen])
+            yield Window(index, (sequence[:, kept],), target, first, offsets[seen])
 
     def head(self, width: int, settings: Settings) -> nn.Module:
         return SpanHead(width)

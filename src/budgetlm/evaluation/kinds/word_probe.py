@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from budgetlm.evaluation.finetune.adapter import as_row
+from budgetlm.evaluation.finetune.adapter import as_sequence
 from budgetlm.evaluation.finetune.batches import Item, collate, shortest_first
 from budgetlm.evaluation.finetune.loop import TOKENS_SCORED_AT_ONCE, OnBatch
 from budgetlm.evaluation.models.base import Backbone
@@ -31,7 +31,7 @@ class ProbeRunner(TaskRunner):
         started, train, splits = time.monotonic(), self._train, {}
         sentences = len(train) + sum(len(rows.examples) for rows in self.data.scored.values())
         with self.seeded(seed):
-            backbone = self.candidate.backbone(dropout=0.0).to(self.hardware.device).eval()
+            backbone = self.eval_model.backbone(dropout=0.0).to(self.hardware.device).eval()
         with progress.part(self.name(seed), self.seed_work(seed)) as advance:
 
             def states(examples: Sequence[Example]) -> np.ndarray:
@@ -55,13 +55,13 @@ class ProbeRunner(TaskRunner):
         self, backbone: Backbone, examples: Sequence[Example], on_batch: OnBatch
     ) -> np.ndarray:
         """(words, width): the mean of the last layer's states over each word's tokens."""
-        length, device = self.candidate.max_length(self.settings), self.hardware.device
-        items = list(word_items(self.candidate.tokenizer, examples, length))
+        length, device = self.eval_model.max_length(self.settings), self.hardware.device
+        items = list(word_items(self.eval_model.tokenizer, examples, length))
         words = sum(len(each.texts) for each in examples)
         sums = torch.zeros(words, backbone.width, dtype=torch.float64)
         counts = torch.zeros(words, dtype=torch.float64)
         for indexes in shortest_first(items, TOKENS_SCORED_AT_ONCE[device.type]):
-            batch = collate([items[index] for index in indexes], self.candidate.pad_id)
+            batch = collate([items[index] for index in indexes], self.eval_model.pad_id)
             with self.hardware.autocast():
                 states = backbone(batch.to(device))[0].cpu()
             word = batch.targets[..., 0]
@@ -90,5 +90,5 @@ def word_items(tokenizer: Tokenizer, examples: Sequence[Example], length: int) -
         for part in (encoding, *encoding.overflowing):
             word = first_word + ends.searchsorted([end for _, end in part.offsets])
             word[np.array(part.special_tokens_mask, dtype=bool)] = _NO_WORD
-            yield Item(index, (as_row(part),), word[:, None])
+            yield Item(index, (as_sequence(part),), word[:, None])
         first_word += len(example.texts)

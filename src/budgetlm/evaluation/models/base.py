@@ -44,10 +44,10 @@ class Backbone(nn.Module, ABC):
 
 
 class TaskModel(nn.Module):
-    def __init__(self, backbone: Backbone, form: TaskAdapter, settings: Settings) -> None:
+    def __init__(self, backbone: Backbone, adapter: TaskAdapter, settings: Settings) -> None:
         super().__init__()
         self.backbone = backbone
-        self.head = form.head(backbone.width, settings)
+        self.head = adapter.head(backbone.width, settings)
         if isinstance(self.head, PooledHead) and settings.pooling == "first":
             backbone.keep_first_only()
             if (pooler := backbone.pooler()) is not None:
@@ -63,7 +63,7 @@ class TaskModel(nn.Module):
 class EvalModel(ABC):
     """A model under evaluation."""
 
-    subject: ModelInfo
+    info: ModelInfo
     tokenizer: Tokenizer
     pad_id: int
     width: int
@@ -81,7 +81,7 @@ class EvalModel(ABC):
         raise NotImplementedError
 
     def max_length(self, settings: Settings) -> int:
-        return min(settings.max_length, self.subject.max_length or settings.max_length)
+        return min(settings.max_length, self.info.max_length or settings.max_length)
 
 
 def model_hash(tokenizer: Tokenizer, shape: str, weights: Mapping[str, Tensor]) -> str:

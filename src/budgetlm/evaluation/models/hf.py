@@ -135,7 +135,7 @@ class HFModel(EvalModel):
         self.width = config.hidden_size
         weights = {} if untrained else self.model.state_dict()
         weights = {key: value for key, value in weights.items() if key not in missing}
-        self.subject = ModelInfo(
+        self.info = ModelInfo(
             kind="untrained" if untrained else "transformers",
             name=Path(name).resolve().name if Path(name).is_dir() else name,
             fingerprint=model_hash(self.tokenizer, config.to_json_string(), weights),
@@ -176,7 +176,7 @@ def _label_order(config: Any, task: Task) -> list[int]:
     """The model's output for each of the task's classes. MNLI models disagree about the order."""
     names = [str(config.id2label[index]).casefold() for index in range(config.num_labels)]
     wanted = [name.casefold() for name in task.classes]
-    if wanted and set(wanted) <= set(names) and (task.is_own or len(wanted) == len(names)):
+    if wanted and set(wanted) <= set(names) and (task.is_custom or len(wanted) == len(names)):
         return [names.index(name) for name in wanted]
     if len(names) != (len(wanted) or 1):
         raise UserError(

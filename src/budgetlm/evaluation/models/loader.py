@@ -45,7 +45,7 @@ def open_model(
     _require_transformers_model(name, path)
     from budgetlm.evaluation.models.hf import HFModel  # transformers is slow to import
 
-    candidate = HFModel(
+    eval_model = HFModel(
         str(path) if path.is_dir() else name,
         untrained=untrained,
         head=finished_for[0].kind if finished_for else None,
@@ -53,8 +53,8 @@ def open_model(
         trust_remote_code=trust_remote_code,
     )
     for task in finished_for or ():
-        candidate.finished(task)
-    return candidate
+        eval_model.finished(task)
+    return eval_model
 
 
 def _require_transformers_model(name: str, path: Path) -> None:

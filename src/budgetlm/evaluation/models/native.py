@@ -68,7 +68,7 @@ class NativeModel(EvalModel):
         self.recipe, self.run, self.width = recipe, run, recipe.model.width
         self.tokenizer, self.pad_id = tokenizer, special_ids(tokenizer).pad
         weights = run.load_model().encoder.state_dict() if run else {}
-        self.subject = ModelInfo(
+        self.info = ModelInfo(
             kind="run" if run else "untrained",
             name=recipe.name,
             fingerprint=model_hash(tokenizer, recipe.model.model_dump_json(), weights),

@@ -29,7 +29,7 @@ CHARS_PER_TOKEN = 4
 
 @dataclass
 class TaskRunner(ABC):
-    candidate: EvalModel
+    eval_model: EvalModel
     data: TaskData
     settings: Settings
     hardware: Hardware
@@ -49,13 +49,13 @@ class TaskRunner(ABC):
     @property
     def distinct_seeds(self) -> int:
         """Without fine-tuning, a seed matters only if it draws an untrained model's weights."""
-        return self.settings.seeds if self.candidate.subject.kind == "untrained" else 1
+        return self.settings.seeds if self.eval_model.info.kind == "untrained" else 1
 
     def identity(self, seed: int) -> list[Any]:
         """Everything that decides a seed's outcome. The number of seeds does not."""
         task = self.data.task
         return [
-            [__version__, self.candidate.subject.fingerprint, seed],
+            [__version__, self.eval_model.info.fingerprint, seed],
             [self.hardware.device.type, self.hardware.precision],
             self.settings.model_dump(exclude={"seeds"}),
             [task.name, task.classes, task.text_columns, task.metrics],
@@ -65,7 +65,7 @@ class TaskRunner(ABC):
     def key(self, seed: int) -> str:
         return content_hash(self.identity(seed))
 
-    def stored_outcome(self, seed: int) -> SeedResult | None:
+    def stored_result(self, seed: int) -> SeedResult | None:
         try:
             return read_stored(self._path(seed), SeedResult)
         except UserError:
@@ -74,8 +74,8 @@ class TaskRunner(ABC):
     @cached_property
     def kept(self) -> dict[int, SeedResult]:
         """The seeds that an earlier evaluation finished."""
-        found = {seed: self.stored_outcome(seed) for seed in range(self.distinct_seeds)}
-        return {seed: outcome for seed, outcome in found.items() if outcome}
+        found = {seed: self.stored_result(seed) for seed in range(self.distinct_seeds)}
+        return {seed: result for seed, result in found.items() if result}
 
     def work(self) -> float:
         left = (seed for seed in range(self.distinct_seeds) if seed not in self.kept)
@@ -83,19 +83,19 @@ class TaskRunner(ABC):
 
     def run(self, progress: EvalProgress) -> list[SeedResult]:
         """One outcome for each seed of the protocol."""
-        outcomes: list[SeedResult] = []
+        results: list[SeedResult] = []
         for seed in range(self.distinct_seeds):
-            if outcome := self.kept.get(seed):
+            if result := self.kept.get(seed):
                 note = "kept from before"
             else:
-                outcome = self.run_seed(seed, progress, outcomes)
-                write_stored(self._path(seed), outcome)
-                note = f"{outcome.seconds:.0f} s, {progress.time_left()}"
-            scores = " / ".join(f"{split.score:.2f}" for split in outcome.splits.values())
+                result = self.run_seed(seed, progress, results)
+                write_stored(self._path(seed), result)
+                note = f"{result.seconds:.0f} s, {progress.time_left()}"
+            scores = " / ".join(f"{split.score:.2f}" for split in result.splits.values())
             log.info("%s: %s (%s)", self.name(seed), scores, note)
-            outcomes.append(outcome)
-        repeat = outcomes[0].model_copy(update={"seconds": 0.0})
-        return outcomes + [repeat] * (self.settings.seeds - len(outcomes))
+            results.append(result)
+        repeat = results[0].model_copy(update={"seconds": 0.0})
+        return results + [repeat] * (self.settings.seeds - len(results))
 
     def name(self, seed: int) -> str:
         return f"{self.data.task.name}, seed {seed + 1} of {self.distinct_seeds}"
@@ -109,7 +109,7 @@ class TaskRunner(ABC):
 
     def chars(self, examples: Sequence[Example]) -> int:
         """The characters that the model reads in one pass over `examples`."""
-        longest = CHARS_PER_TOKEN * self.candidate.max_length(self.settings)
+        longest = CHARS_PER_TOKEN * self.eval_model.max_length(self.settings)
         return sum(min(longest, 8 + sum(map(len, each.texts))) for each in examples)
 
     def _path(self, seed: int) -> Path:

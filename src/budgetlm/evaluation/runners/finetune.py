@@ -47,10 +47,10 @@ class FineTuningRunner(TaskRunner):
         tests = {s: [each.texts for each in rows.examples] for s, rows in self._tests(seed).items()}
         return [*super().identity(seed), tests]
 
-    def stored_outcome(self, seed: int) -> SeedResult | None:
+    def stored_result(self, seed: int) -> SeedResult | None:
         if seed == 0 and self.save and not predictor.is_saved(self.save, self.key(0)):
             return None
-        return super().stored_outcome(seed)
+        return super().stored_result(seed)
 
     def run_seed(
         self, seed: int, progress: EvalProgress, earlier: Sequence[SeedResult]
@@ -59,7 +59,7 @@ class FineTuningRunner(TaskRunner):
         rates = [earlier[0].lr] if earlier and earlier[0].lr else self._rates
         asked = {**self._scored_items}
         asked |= {
-            stem: self._form.encode(rows.examples) for stem, rows in self._tests(seed).items()
+            stem: self._adapter.encode(rows.examples) for stem, rows in self._tests(seed).items()
         }
         passes = len(rates) * _PASSES_PER_STEP * self.settings.epochs * len(self._train_items)
         passes += sum(map(len, asked.values()))
@@ -79,9 +79,9 @@ class FineTuningRunner(TaskRunner):
                 self.save,
                 model,
                 task=task,
-                form=self._form,
+                adapter=self._adapter,
                 settings=self.settings,
-                pad_id=self.candidate.pad_id,
+                pad_id=self.eval_model.pad_id,
                 key=self.key(0),
             )
         return SeedResult(
@@ -111,7 +111,7 @@ class FineTuningRunner(TaskRunner):
         if len(rates) == 1:
             return self._model(seed, rates[0], on_batch), rates[0], []
         held = self.data.training_split(self.settings).tuning
-        items, trials = self._form.encode(held), list[RateTrial]()
+        items, trials = self._adapter.encode(held), list[RateTrial]()
         for lr in rates:
             model = self._model(seed, lr, on_batch)
             answers = self._answer(model, held, items, lambda items: None)
@@ -122,17 +122,17 @@ class FineTuningRunner(TaskRunner):
 
     def _model(self, seed: int, lr: float, on_batch: OnBatch) -> nn.Module:
         if not self.settings.epochs:
-            return self.candidate.finished(self.data.task)
+            return self.eval_model.finished(self.data.task)
         with self.seeded(seed):
-            backbone = self.candidate.backbone(self.settings.dropout)
-            model = TaskModel(backbone, self._form, self.settings)
+            backbone = self.eval_model.backbone(self.settings.dropout)
+            model = TaskModel(backbone, self._adapter, self.settings)
             fine_tune(
                 model,
-                self._form,
+                self._adapter,
                 self._train_items,
                 settings=self.settings.model_copy(update={"lr": lr}),
                 seed=seed,
-                pad_id=self.candidate.pad_id,
+                pad_id=self.eval_model.pad_id,
                 hardware=self.hardware,
                 on_batch=on_batch,
             )
@@ -147,20 +147,20 @@ class FineTuningRunner(TaskRunner):
     ) -> list[Any]:
         readings = read_outputs(
             model,
-            self._form,
+            self._adapter,
             items,
-            pad_id=self.candidate.pad_id,
+            pad_id=self.eval_model.pad_id,
             hardware=self.hardware,
             on_batch=on_batch,
         )
-        return self._form.answers(examples, items, readings)
+        return self._adapter.answers(examples, items, readings)
 
     def _tests(self, seed: int) -> dict[str, Rows]:
         return {} if seed else self.data.tests
 
     @cached_property
     def _rates(self) -> list[float]:
-        rates = self.settings.rates(self.candidate.width)
+        rates = self.settings.rates(self.eval_model.width)
         can_choose = self.settings.epochs and self.data.training_split(self.settings).tuning
         return rates if can_choose else [rates[len(rates) // 2]]
 
@@ -169,21 +169,23 @@ class FineTuningRunner(TaskRunner):
         return self.data.training_split(self.settings).train if self.settings.epochs else []
 
     @cached_property
-    def _form(self) -> TaskAdapter:
-        length = self.candidate.max_length(self.settings)
+    def _adapter(self) -> TaskAdapter:
+        length = self.eval_model.max_length(self.settings)
         task = self.data.task
         # A user's numbers may be of any size, whatever the protocol.
-        standardise = self.settings.standardise or task.is_own
-        return format_for(task, self.candidate.tokenizer, length, self._train, standardise)
+        standardise = self.settings.standardise or task.is_custom
+        return format_for(task, self.eval_model.tokenizer, length, self._train, standardise)
 
     @cached_property
     def _train_items(self) -> list[Item]:
-        return self._form.encode(self._train)
+        return self._adapter.encode(self._train)
 
     @cached_property
     def _scored_items(self) -> dict[str, list[Item]]:
-        task, length = self.data.task, self._form.max_length
-        items = {name: self._form.encode(rows.examples) for name, rows in self.data.scored.items()}
+        task, length = self.data.task, self._adapter.max_length
+        items = {
+            name: self._adapter.encode(rows.examples) for name, rows in self.data.scored.items()
+        }
         full = [len(item) == length for split in items.values() for item in split]
         if task.kind != "span" and sum(full) > 0.05 * len(full):
             share = f"{sum(full) / len(full):.0%}"

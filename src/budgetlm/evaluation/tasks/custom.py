@@ -52,7 +52,7 @@ class _Table:
     skipped: Skipped
 
 
-def load_own(own: CustomTask, needs_train: bool = True) -> TaskData:
+def load_custom(own: CustomTask, needs_train: bool = True) -> TaskData:
     """With no training to do, the whole file is scored."""
     if own.label_type not in LABEL_TYPES:
         raise UserError(f"No label type {own.label_type}. {suggest(own.label_type, LABEL_TYPES)}")

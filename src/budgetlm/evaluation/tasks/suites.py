@@ -73,7 +73,7 @@ class Task:
     """Whether to report a score for each group of rows."""
 
     @property
-    def is_own(self) -> bool:
+    def is_custom(self) -> bool:
         return bool(self.text_columns)
 
     @property
