@@ -78,6 +78,7 @@ def test_ranks_follow_the_means_and_never_join_different_rows(rows):
             assert (rank_b - rank_a) * (a.mean - b.mean) >= 0
 
 
+@pytest.mark.slow
 def test_analysis_does_not_load_torch():
-    check = "import sys, budgetlm.analysis; sys.exit('torch' in sys.modules)"
+    check = "import sys, budgetlm.analysis.measures; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

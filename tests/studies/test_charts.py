@@ -4,10 +4,10 @@ from itertools import combinations
 import pytest
 
 import budgetlm
+from budgetlm.analysis.measures import LOSS
 from budgetlm.clock import Budget
 from budgetlm.io.plots import svg
 from budgetlm.studies import charts
-from budgetlm.studies.rows import LOSS
 from made_up_study import write_study
 
 

@@ -6,6 +6,7 @@ import pytest
 import budgetlm
 from budgetlm import UserError
 from budgetlm.clock import Budget
+from budgetlm.studies.sweep_plan import read_plan, read_trial, update_trial
 from made_up_study import write_study
 
 BUDGETS = [Budget(seconds=60.0), Budget(tokens=10**6)]
@@ -44,6 +45,16 @@ def test_costs_correlation_and_deviations(folder):
     fit = found.scaling[1]
     assert fit.law is None and found.joint_law is None and not found.cautions
     assert fit.deviations["L1"] - fit.deviations["L4"] == pytest.approx(0.3 / 6.4, rel=0.02)
+
+
+def test_a_slow_machine_matters_only_under_a_budget_of_time(folder):
+    for budget in BUDGETS:
+        trial = next(each for each in read_plan(folder).trials() if each.budget == budget)
+        result = read_trial(folder, trial).result
+        slow = result.calibration.model_copy(update={"matmul_flops_per_s": 0.7e9})
+        update_trial(folder, trial, result=result.model_copy(update={"calibration": slow}))
+    [caution] = budgetlm.summarise(folder).cautions
+    assert caution.startswith("In 1 timed run, the device was over 25% slower")
 
 
 def test_exponents_are_recovered_from_runs_and_an_odd_shape_stands_out(tmp_path):

@@ -23,10 +23,10 @@ class Estimate(Spec):
     sd: float | None
     seeds: int
 
-
-def interval_cells(value: Estimate | None) -> tuple[float | None, ...]:
-    """The mean and the interval's ends, for three columns."""
-    return (None, None, None) if value is None else (value.mean, *(value.ci or (None, None)))
+    @property
+    def margin(self) -> float | None:
+        """Half of the interval's width, or None for one seed."""
+        return None if self.ci is None else self.ci[1] - self.mean
 
 
 def t_quantile(degrees: float, probability: float = (1 + CONFIDENCE) / 2) -> float:

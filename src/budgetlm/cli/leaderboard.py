@@ -132,8 +132,8 @@ def compare(
 
 
 def _print_measure(found: "MeasureComparison", lead: str) -> None:
+    from budgetlm.analysis.measures import with_margin
     from budgetlm.io.text import counted
-    from budgetlm.leaderboard.figures import with_margin
 
     title, digits = {
         "average": ("Downstream average (higher is better)", 2),

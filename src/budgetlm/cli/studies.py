@@ -123,12 +123,12 @@ def sweep(
 
 
 def _print_report(report: "StudyReport", folder: Path) -> None:
-    from budgetlm.studies.page import interval_text
+    from budgetlm.analysis.measures import cell_text
 
     lines = [["budget", "recipe", "seeds", *report.measures]]
     for row in report.rows:
         seeds = f"{row.seeds}" + f" ({row.diverged} diverged)" * bool(row.diverged)
-        cells = (interval_text(row.measures.get(name), name) for name in report.measures)
+        cells = (cell_text(row.measures.get(name), name) for name in report.measures)
         lines.append([row.budget, row.recipe, seeds, *cells])
     if report.rows:
         _print_table(lines, words=2)

@@ -2,28 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import cycle
-from typing import NamedTuple
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from budgetlm.io.plots import COLOURS, svg, time_unit
-from budgetlm.io.text import compact
+from budgetlm.io.plots import Look, compact_ticks, log_x_axis, look_at, svg, time_unit
 from budgetlm.leaderboard.standings import BoardRow, Standings
 from budgetlm.leaderboard.submission import Point
 from budgetlm.runs.schema import Result
-
-MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
-
-
-class Look(NamedTuple):
-    colour: str
-    marker: str
-
-    @property
-    def glyph(self) -> str:
-        return MARKERS[self.marker]
 
 
 @dataclass(frozen=True)
@@ -34,8 +19,8 @@ class Chart:
 
 
 def looks(table: Standings) -> list[tuple[BoardRow, Look]]:
-    """Seven colours and five shapes give 35 rows a look of their own."""
-    return list(zip(table.rows, map(Look, cycle(COLOURS), cycle(MARKERS)), strict=False))
+    """Pair each row with the look that it has in the table, the legend and every chart."""
+    return [(row, look_at(index)) for index, row in enumerate(table.rows)]
 
 
 def charts(table: Standings) -> Iterator[Chart]:
@@ -96,7 +81,7 @@ def _scores(
         axes.errorbar(
             place(row),
             value.mean,
-            yerr=None if value.ci is None else value.ci[1] - value.mean,
+            yerr=value.margin,
             marker=look.marker,
             color=look.colour,
             markerfacecolor="white" if value.ci is None else look.colour,
@@ -104,11 +89,9 @@ def _scores(
         )
     low, high = min(map(place, table.rows)), max(map(place, table.rows))
     if high > 8 * low:
-        axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-        axes.xaxis.set_minor_formatter(NullFormatter())
+        log_x_axis(axes, decades_only=high >= 300 * low)
     else:
         axes.set_xlim(0, 1.15 * high)
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: compact(x)))
+        compact_ticks(axes.xaxis)
     axes.set_xlabel(label)
     axes.set_ylabel(measure)

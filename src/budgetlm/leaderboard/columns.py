@@ -1,10 +1,11 @@
-"""The columns of a track's table, shared by the README and the page."""
+"""The columns of the board's tables: those that the README and the page share, and the CSV's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from budgetlm.io.text import compact, duration
-from budgetlm.leaderboard import figures
+from budgetlm.analysis.measures import LOSS, cell_text, csv_cells, csv_columns
+from budgetlm.io.text import compact, csv_text, duration
+from budgetlm.leaderboard.official import track_id
 from budgetlm.leaderboard.standings import BoardRow, Standings
 
 
@@ -26,13 +27,13 @@ def _whole(number: float) -> str:
 
 
 _AVERAGE = Column(
-    "Average", lambda row: row.ranked_on.mean, lambda row: figures.score(row.ranked_on)
+    "Average", lambda row: row.ranked_on.mean, lambda row: cell_text(row.ranked_on, "average")
 )
 _OTHERS = (
     Column(
         "Val. loss",
         lambda row: row.val_loss.mean,
-        lambda row: figures.loss(row.val_loss),
+        lambda row: cell_text(row.val_loss, LOSS),
         highest_first=False,
     ),
     _plain("Seeds", lambda row: row.val_loss.seeds, _whole),
@@ -46,3 +47,29 @@ _OTHERS = (
 
 def columns(table: Standings) -> tuple[Column, ...]:
     return (_AVERAGE, *_OTHERS) if table.track.scoring else _OTHERS
+
+
+def to_csv(tables: Iterable[Standings]) -> str:
+    """Return every row of every track as CSV."""
+    header = [
+        *("track", "device", "budget", "rank", "recipe", "recipe_hash", "seeds"),
+        *csv_columns("average"),
+        *csv_columns(LOSS),
+        *("params", "tokens", "steps", "tokens_per_s", "latency_ms", "reference_s"),
+        *("status", "flags"),
+    ]
+    return csv_text([header, *(line for table in tables for line in _csv_lines(table))])
+
+
+def _csv_lines(table: Standings) -> Iterator[list[object]]:
+    track = table.track
+    for row in table.rows:
+        yield [
+            *(track_id(track), track.hardware, track.budget),
+            *(row.rank, row.name, row.hash, row.val_loss.seeds),
+            *csv_cells(row.average),
+            *csv_cells(row.val_loss),
+            *(row.params, row.typical("tokens"), row.typical("steps")),
+            *(row.typical("tokens_per_s"), row.latency_ms, row.reference_s),
+            *(row.status, ", ".join(row.flags)),
+        ]

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
-from budgetlm.analysis import Verdict, difference, seeds_to_settle
+from budgetlm.analysis import Verdict, noise, seeds_to_settle
+from budgetlm.analysis.measures import difference_on
 from budgetlm.errors import UserError, suggest
 from budgetlm.io.text import plain
-from budgetlm.leaderboard import noise
 from budgetlm.leaderboard.checks import overruns
 from budgetlm.leaderboard.compared_runs import Versions, read_side
 from budgetlm.leaderboard.official import track_id, track_title
-from budgetlm.leaderboard.standings import Measure, label_of, summarise
+from budgetlm.leaderboard.standings import Measure, label_of, machine_speeds, summarise
 from budgetlm.leaderboard.stored_recipes import present_hash, rebuild
 from budgetlm.leaderboard.submission import Submission
 from budgetlm.leaderboard.tracks import Track, differences, track_of
@@ -147,7 +147,7 @@ def _check_one_recipe(name: str, runs: list[Submission]) -> None:
 
 def _compare_on(a: list[Submission], b: list[Submission], measure: Measure) -> MeasureComparison:
     estimates = summarise(a, measure), summarise(b, measure)
-    gap = difference(*estimates, higher_is_better=measure == "average")
+    gap = difference_on(measure, *estimates)
     needed = seeds_to_settle(*estimates) if gap.verdict == "cannot tell" else 0
     first, second = (
         Side(
@@ -173,7 +173,7 @@ def _notes(a: list[Submission], b: list[Submission]) -> Iterator[str]:
     for side in a, b:
         if len({run.result.seed for run in side}) < len(side):
             yield f"{label_of(side)} repeats a seed. Runs of one seed count once: vary --seed."
-    speeds = noise.machine_speeds([run.result for run in runs.values()])
+    speeds = machine_speeds(runs.values())
     for run_id, run in runs.items():
         called = f"Seed {run.result.seed} of {label_of([run])}"
         if noise.is_unusual(speeds[run_id]):

@@ -1,5 +1,6 @@
 """From runs to standings: a table for each track, and in it a row for each recipe."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +8,8 @@ from itertools import count
 from statistics import median
 from typing import Literal
 
-from budgetlm.analysis import (
-    Estimate,
-    difference,
-    estimate,
-    mean_by_seed,
-    prediction_interval,
-    shared_ranks,
-)
-from budgetlm.leaderboard import noise
+from budgetlm.analysis import Estimate, difference, noise, prediction_interval
+from budgetlm.analysis.measures import LOSS, over_seeds, rank_rows
 from budgetlm.leaderboard.stored_recipes import present_hash
 from budgetlm.leaderboard.submission import Submission
 from budgetlm.leaderboard.tracks import Track, track_of
@@ -82,14 +76,17 @@ class BoardRow:
         return next(seed for seed in count() if seed not in used)
 
     def typical(self, key: Literal["tokens", "steps", "tokens_per_s"]) -> float:
-        return estimate(mean_by_seed(_observed(self.runs, key))).mean
+        """Return the mean over seeds of one of the results' figures."""
+        return summarise(self.runs, key).mean
 
     def task_scores(self) -> dict[str, Estimate]:
-        scores = defaultdict(list)
-        for run in self.runs:
-            for name, task in run.evaluation.tasks.items() if run.evaluation else ():
-                scores[name].append((run.result.seed, task.score))
-        return {name: estimate(mean_by_seed(scores[name])) for name in sorted(scores)}
+        """Estimate each task's score over pretraining seeds, in the order of the tasks' names."""
+        scores = over_seeds(
+            (run.result.seed, {name: task.score for name, task in run.evaluation.tasks.items()})
+            for run in self.runs
+            if run.evaluation
+        )
+        return dict(sorted(scores.items()))
 
 
 @dataclass(frozen=True)
@@ -117,8 +114,20 @@ def standings(runs: Iterable[Submission], reruns: Collection[str] = ()) -> list[
     return [_table(track, by_track[track], reruns) for track in tracks]
 
 
-def summarise(runs: Iterable[Submission], measure: Measure) -> Estimate:
-    return estimate(mean_by_seed(_observed(runs, measure)))
+def summarise(runs: Iterable[Submission], key: str) -> Estimate:
+    """Estimate the downstream `average`, or a figure of the runs' results, over seeds."""
+    return over_seeds(
+        (run.result.seed, {key: getattr(run.evaluation if key == "average" else run.result, key)})
+        for run in runs
+    )[key]
+
+
+def machine_speeds(runs: Iterable[Submission]) -> dict[str, float]:
+    """Return the speed of each run's machine relative to the typical one, by run id."""
+    return noise.machine_speeds(
+        (run.result.run_id, run.result.precision, run.result.calibration.matmul_flops_per_s)
+        for run in runs
+    )
 
 
 def commonest_name(runs: Iterable[Submission]) -> str:
@@ -131,35 +140,38 @@ def label_of(runs: Sequence[Submission]) -> str:
     return f"{commonest_name(runs)}@{runs[0].result.recipe_hash[:8]}"
 
 
-def _observed(runs: Iterable[Submission], key: str) -> list[tuple[int, float]]:
-    return [
-        (run.result.seed, getattr(run.evaluation if key == "average" else run.result, key))
-        for run in runs
-    ]
-
-
 def _table(track: Track, runs: Sequence[Submission], reruns: Collection[str]) -> Standings:
-    scored = track.scoring is not None
-    speeds = noise.machine_speeds([run.result for run in runs])
+    measure: Measure = "average" if track.scoring else "val_loss"
+    speeds = machine_speeds(runs)
     by_recipe = defaultdict(list)
     for run in runs:
         by_recipe[present_hash(run.recipe)].append(run)
     rows = [
         BoardRow(
             runs=own,
-            average=summarise(own, "average") if scored else None,
-            val_loss=summarise(own, "val_loss"),
-            status=_status(own, reruns, "average" if scored else "val_loss"),
+            average=summarise(own, "average") if track.scoring else None,
+            val_loss=summarise(own, LOSS),
+            status=_status(own, reruns, measure),
             speeds={run.result.run_id: speeds[run.result.run_id] for run in own},
-            reference_s_per_token=noise.reference_s_per_token([run.result for run in own], speeds),
+            reference_s_per_token=_reference_s_per_token(own, speeds),
         )
         for own in by_recipe.values()
     ]
-    ranks = shared_ranks([row.ranked_on for row in rows], higher_is_better=scored)
-    rows = [replace(row, rank=rank) for row, rank in zip(rows, ranks, strict=True)]
-    sign = -1 if scored else 1
-    rows.sort(key=lambda row: (row.rank is None, sign * row.ranked_on.mean, row.rank, row.hash))
-    return Standings(track, rows)
+    ranked = rank_rows(sorted(rows, key=lambda row: row.hash), measure, lambda row: row.ranked_on)
+    ranked.sort(key=lambda pair: pair[1] or math.inf)  # Provisional rows go last.
+    return Standings(track, [replace(row, rank=rank) for row, rank in ranked])
+
+
+def _reference_s_per_token(runs: Sequence[Submission], speeds: dict[str, float]) -> float:
+    """Estimate what a token of one recipe costs on the reference machine, from its runs.
+
+    No Train No Gain (Kaddour et al., arXiv:2307.06440) multiplies a run's iterations by their cost
+    on one named machine. We count tokens, because batches grow during a run, and our reference is
+    the track's typical machine. A recipe that never ran on one is scaled by its calibration.
+    """
+    pairs = [(speeds[run.result.run_id], run.result.tokens_per_s) for run in runs]
+    typical = [1 / rate for speed, rate in pairs if not noise.is_unusual(speed)]
+    return median(typical or [speed / rate for speed, rate in pairs])
 
 
 def _status(runs: Sequence[Submission], reruns: Collection[str], measure: Measure) -> Status:

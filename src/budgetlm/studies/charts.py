@@ -4,14 +4,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from budgetlm.io.plots import COLOURS
-from budgetlm.io.text import compact, plain
-from budgetlm.studies.rows import LOSS, StudyRow
+from budgetlm.analysis.measures import LOSS
+from budgetlm.io.plots import COLOURS, compact_ticks, log_x_axis, look_at
+from budgetlm.io.text import plain
+from budgetlm.studies.rows import StudyRow
 from budgetlm.studies.summary import COSTS, StudyReport, by_budget, cost_points
 
-MARKERS = "osD^v"
 CROWD = 16
 """With more rows than this, each plot of loss or score takes the page's whole width."""
 
@@ -54,7 +53,7 @@ def cost_against_depth(axes: Axes, report: StudyReport, cost: str) -> None:
     _depth_axis(axes, depths)
     axes.set_ylim(0, 1.15 * max(shown(np.array(values))))
     axes.set_ylabel(label)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
+    compact_ticks(axes.yaxis)
 
 
 def front(axes: Axes, report: StudyReport, measure: str) -> None:
@@ -68,7 +67,7 @@ def front(axes: Axes, report: StudyReport, measure: str) -> None:
         best = sorted(
             (r.latency_ms, r.measures[measure].mean) for r in rows if r.recipe in ranking.front
         )
-        axes.step(*zip(*best, strict=True), where="post", color=_colour(index), linewidth=1)
+        axes.step(*zip(*best, strict=True), where="post", color=look_at(index).colour, linewidth=1)
     axes.set_xlabel("Latency (ms)")
     _finish(axes, measure, places)
 
@@ -82,11 +81,10 @@ def against_size(axes: Axes, report: StudyReport) -> None:
         places += _points(axes, sizes, rows, LOSS, index, "none")
         if fit.law:
             xs = np.geomspace(min(sizes), max(sizes), 20)
-            axes.plot(xs, [fit.law.predict(x) for x in xs], color=_colour(index), linewidth=1)
-    axes.set_xscale("log")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: compact(size)))
-    axes.xaxis.set_minor_formatter(NullFormatter())
+            axes.plot(
+                xs, [fit.law.predict(x) for x in xs], color=look_at(index).colour, linewidth=1
+            )
+    log_x_axis(axes)
     axes.set_xlabel("Non-embedding parameters")
     _finish(axes, LOSS, places)
 
@@ -110,10 +108,6 @@ def against_published(axes: Axes, report: StudyReport) -> None:
     _finish(axes, LOSS, places)
 
 
-def _colour(index: int) -> str:
-    return COLOURS[index % len(COLOURS)]
-
-
 def _points(
     axes: Axes, xs: Sequence[float], rows: Sequence[StudyRow], measure: str, index: int, line: str
 ) -> list[Place]:
@@ -121,9 +115,9 @@ def _points(
     axes.errorbar(
         xs,
         [each.mean for each in estimates],
-        [each.ci[1] - each.mean if each.ci else 0 for each in estimates],
-        color=_colour(index),
-        marker=MARKERS[index % len(MARKERS)],
+        [each.margin or 0 for each in estimates],
+        color=look_at(index).colour,
+        marker=look_at(index).marker,
         markersize=4,
         linestyle=line,
         elinewidth=1,

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from budgetlm.analysis import Estimate
-from budgetlm.analysis.intervals import interval_cells
+from budgetlm.analysis.measures import LOSS, cell_text, csv_cells, csv_columns
 from budgetlm.errors import UserError
 from budgetlm.io.files import write_text
 from budgetlm.io.plots import svg
 from budgetlm.io.templates import render
 from budgetlm.io.text import csv_text
 from budgetlm.studies import charts
-from budgetlm.studies.rows import LOSS
 from budgetlm.studies.shapes import KEYS
 from budgetlm.studies.summary import COSTS, StudyReport, cost_points, summarise
 
@@ -55,7 +53,7 @@ def write_report(folder: Path, path: Path, mark: str) -> None:
     page = render(
         "budgetlm.studies",
         "report.html.jinja",
-        filters={"title_of": charts.title_of, "interval": interval_text},
+        filters={"title_of": charts.title_of, "cell_text": cell_text},
         mark=mark,
         report=report,
         crowded=crowded,
@@ -71,16 +69,8 @@ def write_report(folder: Path, path: Path, mark: str) -> None:
     write_text(sheet, csv_text(_lines(report)))
 
 
-def interval_text(value: Estimate | None, measure: str) -> str:
-    if value is None:
-        return ""
-    digits = 3 if measure == LOSS else 1
-    margin = f" ± {value.ci[1] - value.mean:.{digits}f}" if value.ci else ""
-    return f"{value.mean:.{digits}f}{margin}"
-
-
 def _lines(report: StudyReport) -> Iterator[list[object]]:
-    ends = [f"{name}{end}" for name in report.measures for end in ("", "_low", "_high")]
+    ends = [column for name in report.measures for column in csv_columns(name)]
     yield [*_FACTS, "params", "non_embedding", "deviation", *ends, "active", "published"]
     deviations = {fit.budget: fit.deviations for fit in report.scaling}
     for row in report.rows:
@@ -88,6 +78,6 @@ def _lines(report: StudyReport) -> Iterator[list[object]]:
             *(getattr(row, fact) for fact in _FACTS),
             *(row.params.total, row.params.non_embedding),
             deviations.get(row.budget, {}).get(row.recipe),
-            *(cell for name in report.measures for cell in interval_cells(row.measures.get(name))),
+            *(cell for name in report.measures for cell in csv_cells(row.measures.get(name))),
             *(row.params.active, report.published.get(row.recipe)),
         ]

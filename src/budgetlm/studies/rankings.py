@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from budgetlm.analysis import Verdict, difference, shared_ranks
+from budgetlm.analysis import Verdict
+from budgetlm.analysis.measures import difference_on, rank_rows, sort_key
 from budgetlm.analysis.trends import pareto_front
 from budgetlm.spec import Spec
-from budgetlm.studies.rows import LOSS, StudyRow
+from budgetlm.studies.rows import StudyRow
 
 
 class Ranking(Spec):
@@ -37,19 +38,19 @@ class Swap(Spec):
 
 def rank(rows: Sequence[StudyRow], measure: str) -> Ranking:
     """`rows` share a budget, and all have the measure."""
-    order = sorted(rows, key=lambda row: _badness(row, measure))
-    estimates = [row.measures[measure] for row in order]
+    ranked = rank_rows(rows, measure, lambda row: row.measures[measure])
+    order, (best, best_rank) = [row for row, _ in ranked], ranked[0]
     enough = [
         row
-        for row, own in zip(order, estimates, strict=True)
-        if min(own.seeds, estimates[0].seeds) > 1 and _verdict(row, order[0], measure) != "worse"
+        for row, rank in ranked
+        if rank and best_rank and _verdict(row, best, measure) != "worse"
     ]
-    front = pareto_front([(row.latency_ms, _badness(row, measure)) for row in order])
+    front = pareto_front([(row.latency_ms, _sort_key(row, measure)) for row in order])
     return Ranking(
         budget=rows[0].budget,
         measure=measure,
         order=[row.recipe for row in order],
-        ranks=shared_ranks(estimates, higher_is_better=measure != LOSS),
+        ranks=[rank for _, rank in ranked],
         just_deep_enough=min(enough, key=lambda row: row.depth).recipe if enough else None,
         front=[order[index].recipe for index in front],
     )
@@ -57,7 +58,7 @@ def rank(rows: Sequence[StudyRow], measure: str) -> Ranking:
 
 def swaps(timed: Sequence[StudyRow], counted: Sequence[StudyRow], measure: str) -> list[Swap]:
     other = {row.recipe: row for row in counted}
-    order = sorted((r for r in timed if r.recipe in other), key=lambda r: _badness(r, measure))
+    order = sorted((r for r in timed if r.recipe in other), key=lambda r: _sort_key(r, measure))
     return [
         Swap(
             measure=measure,
@@ -69,15 +70,14 @@ def swaps(timed: Sequence[StudyRow], counted: Sequence[StudyRow], measure: str) 
             at_tokens=_verdict(other[a.recipe], other[b.recipe], measure),
         )
         for a, b in combinations(order, 2)
-        if _badness(a, measure) < _badness(b, measure)
-        and _badness(other[a.recipe], measure) > _badness(other[b.recipe], measure)
+        if _sort_key(a, measure) < _sort_key(b, measure)
+        and _sort_key(other[a.recipe], measure) > _sort_key(other[b.recipe], measure)
     ]
 
 
-def _badness(row: StudyRow, measure: str) -> float:
-    return row.measures[measure].mean * (1 if measure == LOSS else -1)
+def _sort_key(row: StudyRow, measure: str) -> float:
+    return sort_key(row.measures[measure], measure)
 
 
 def _verdict(a: StudyRow, b: StudyRow, measure: str) -> Verdict:
-    pair = a.measures[measure], b.measures[measure]
-    return difference(*pair, higher_is_better=measure != LOSS).verdict
+    return difference_on(measure, a.measures[measure], b.measures[measure]).verdict

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from budgetlm.analysis import Estimate, estimate
+from budgetlm.analysis import Estimate
+from budgetlm.analysis.measures import LOSS, over_seeds
 from budgetlm.clock import Budget
 from budgetlm.model.counting import Params
 from budgetlm.spec import Spec
 from budgetlm.studies.sweep_plan import Trial, TrialResult, words
-
-LOSS = "val_loss"
 
 
 class StudyRow(Spec):
@@ -53,10 +52,10 @@ def measures_of(record: TrialResult) -> dict[str, float]:
 def rows_of(
     records: Mapping[Trial, TrialResult], members: Sequence[str], budgets: Sequence[Budget]
 ) -> list[StudyRow]:
-    groups = defaultdict(list)
+    groups: dict[tuple[str, Budget], dict[int, TrialResult]] = defaultdict(dict)
     for trial, record in records.items():
         if record.result:
-            groups[trial.member, trial.budget].append(record)
+            groups[trial.member, trial.budget][trial.seed] = record
     return [
         _row(member, number, budget, groups[member, budget])
         for budget in budgets
@@ -65,12 +64,9 @@ def rows_of(
     ]
 
 
-def _row(member: str, number: int, budget: Budget, records: list[TrialResult]) -> StudyRow:
-    values = defaultdict(list)
-    for record in records:
-        for name, value in measures_of(record).items():
-            values[name].append(value)
-    measures = {name: estimate(each) for name, each in values.items()}
+def _row(member: str, number: int, budget: Budget, by_seed: dict[int, TrialResult]) -> StudyRow:
+    measures = over_seeds((seed, measures_of(record)) for seed, record in by_seed.items())
+    records = list(by_seed.values())
     ended = [record.result for record in records if record.result]
     finished = [result for result in ended if result.status == "finished"]
     results, loss = finished or ended, measures.get(LOSS)

@@ -1,21 +1,21 @@
 """All that a sweep's runs show, as data. The terminal, the page and the planner read it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
+from budgetlm.analysis import noise
+from budgetlm.analysis.measures import LOSS
 from budgetlm.analysis.scaling import JointLaw, SizeLaw, fit_joint_law, fit_size_law
 from budgetlm.analysis.trends import Correlation, Line, fit_line, spearman
 from budgetlm.io.text import counted
 from budgetlm.spec import Spec
 from budgetlm.studies.rankings import Ranking, Swap, rank, swaps
-from budgetlm.studies.rows import LOSS, StudyRow, measures_of, rows_of
+from budgetlm.studies.rows import StudyRow, measures_of, rows_of
 from budgetlm.studies.sweep_plan import SweepPlan, Trial, TrialResult, read_plan, read_trial
 
 COSTS = ("ms_per_1000_tokens", "latency_ms", "peak_memory_bytes")
-NOISY = 1.25
-"""A run's device calibration over the median, or the reverse."""
 
 
 class Scaling(Spec):
@@ -94,7 +94,7 @@ def summarise(folder: str | Path, layout: SweepPlan | None = None) -> StudyRepor
         correlations={name: found for name, found in correlations.items() if found},
         published=plan.published,
         against_published=_against_published(groups.get(LOSS, []), plan.published),
-        cautions=_cautions(records, rows, plan),
+        cautions=list(_cautions(records, rows, plan)),
     )
 
 
@@ -147,29 +147,35 @@ def _devices(records: Mapping[Trial, TrialResult]) -> list[str]:
 
 def _cautions(
     records: Mapping[Trial, TrialResult], rows: Sequence[StudyRow], plan: SweepPlan
-) -> list[str]:
+) -> Iterator[str]:
     ended = {trial: record.result for trial, record in records.items() if record.result}
     left = sum(r.needs("train", plan) or r.needs("evaluate", plan) for r in records.values())
-    speeds = {t: r.calibration.matmul_flops_per_s for t, r in ended.items() if t.budget.seconds}
-    usual = median(speeds.values()) if speeds else 0
-    odd = sum(not 1 / NOISY <= speed / usual <= NOISY for speed in speeds.values())
+    speeds = noise.machine_speeds(
+        (trial, result.precision, result.calibration.matmul_flops_per_s)
+        for trial, result in ended.items()
+        if trial.budget.seconds
+    )
+    odd = sum(map(noise.is_unusual, speeds.values()))
     stuck = sum(
         r.val_loss is not None and r.val_loss > r.unigram_loss - 0.2 for r in ended.values()
     )
-    cautions = {
-        f"Unfinished: {left:,} of {counted(len(records), 'run')}.": left,
-        "Rows with one seed have no interval, and decide nothing.": any(r.seeds == 1 for r in rows),
-        "Means leave diverged runs out, which flatters their recipes.": any(
-            row.diverged for row in rows
-        ),
-        "The runs had unlike devices, so their times do not compare.": len(_devices(records)) > 1,
-        f"In {counted(odd, 'timed run')}, the device was over {NOISY - 1:.0%} slower or faster "
-        "than usual.": odd,
-        f"{counted(stuck, 'run')} learned little beyond token frequencies, where shape hardly "
-        "shows.": stuck,
-        "Losses of different objectives do not compare. Use a downstream score.": len(
-            {record.objective for record in records.values() if record.result}
+    if left:
+        yield f"Unfinished: {left:,} of {counted(len(records), 'run')}."
+    if any(row.seeds == 1 for row in rows):
+        yield "Rows with one seed have no interval, and decide nothing."
+    if any(row.diverged for row in rows):
+        yield "Means leave diverged runs out, which flatters their recipes."
+    if len(_devices(records)) > 1:
+        yield "The runs had unlike devices, so their times do not compare."
+    if odd:
+        yield (
+            f"In {counted(odd, 'timed run')}, the device was over {noise.FAST - 1:.0%} slower or "
+            "faster than usual."
         )
-        > 1,
-    }
-    return [caution for caution, applies in cautions.items() if applies]
+    if stuck:
+        yield (
+            f"{counted(stuck, 'run')} learned little beyond token frequencies, where shape hardly "
+            "shows."
+        )
+    if len({records[trial].objective for trial in ended}) > 1:
+        yield "Losses of different objectives do not compare. Use a downstream score."

@@ -1,0 +1,41 @@
+import pytest
+
+from budgetlm.analysis import estimate
+from budgetlm.analysis.measures import LOSS, cell_text, csv_cells, over_seeds, rank_rows
+from budgetlm.analysis.noise import is_unusual, machine_speeds
+
+
+def test_a_measure_is_estimated_over_the_seeds_that_have_it():
+    found = over_seeds([(0, {LOSS: 4.0, "rte": 60.0}), (0, {LOSS: 6.0}), (1, {LOSS: 7.0})])
+    assert found == {LOSS: estimate([5.0, 7.0]), "rte": estimate([60.0])}
+
+
+@pytest.mark.parametrize(
+    ("measure", "expected"),
+    [
+        (LOSS, [("low", 1), ("once", None), ("high", 2)]),
+        ("rte", [("high", 1), ("once", None), ("low", 2)]),
+    ],
+)
+def test_rows_are_ranked_in_their_measures_direction(measure, expected):
+    rows = {"once": estimate([5.0]), "high": estimate([9.0, 9.01]), "low": estimate([1.0, 1.01])}
+    assert rank_rows(rows, measure, rows.get) == expected
+
+
+def test_cells_show_an_interval_only_where_there_is_one():
+    three, one = estimate([60.0, 61.0, 62.0]), estimate([4.0])
+    assert [cell_text(value, LOSS) for value in (three, one, None)] == [
+        "61.000 ± 2.484",
+        "4.000",
+        "",
+    ]
+    assert cell_text(three, "rte") == "61.0 ± 2.5"
+    assert csv_cells(three) == pytest.approx((61, 58.516, 63.484), abs=1e-3)
+    assert (csv_cells(one), csv_cells(None)) == ((4, None, None), (None, None, None))
+
+
+def test_a_machine_is_measured_against_its_peers_at_the_same_precision():
+    three = [("a", "bf16", 100.0), ("b", "bf16", 110.0), ("c", "bf16", 50.0)]
+    speeds = machine_speeds([*three, ("d", "fp32", 10.0), ("e", "fp32", 14.0), ("f", "fp16", 1.0)])
+    assert speeds == pytest.approx({"a": 1, "b": 1.1, "c": 0.5, "d": 1 / 1.4, "e": 1.4, "f": 1})
+    assert [run for run, speed in speeds.items() if is_unusual(speed)] == ["c", "d", "e"]
