@@ -8,11 +8,11 @@ from typing import Any
 
 from budgetlm.errors import UserError
 from budgetlm.evaluation.results import Evaluation, recompute
-from budgetlm.leaderboard.peaks import peak_flops_per_s
 from budgetlm.leaderboard.stored_recipes import MAX_PARAMS, rebuild
 from budgetlm.leaderboard.submission import Submission, checksum, leaves, parse
 from budgetlm.recipe import Recipe, recipe_hash
 from budgetlm.runs.schema import Result
+from budgetlm.runtime.devices import ceiling_flops_per_s
 
 MAX_NAME = 100
 CALIBRATION_SLACK = 4
@@ -131,7 +131,8 @@ def _recipe(run: Submission) -> Iterator[str]:
 
 def _throughput(recipe: Recipe, result: Result) -> Iterator[str]:
     needed = recipe.flops_per_token * result.tokens_per_s / result.devices
-    measured, peak = result.calibration.matmul_flops_per_s, peak_flops_per_s(result)
+    measured = result.calibration.matmul_flops_per_s
+    peak = ceiling_flops_per_s(result.device, result.device_name, result.threads)
     claim = f"The throughput of {result.tokens_per_s:,.0f} tokens/s needs {needed:.3g} FLOP/s"
     if needed > peak:
         yield f"{claim}, above the device's peak of {peak:.3g}."

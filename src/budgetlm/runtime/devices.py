@@ -1,50 +1,66 @@
-"""How fast a device is expected to train, from its specification and never from a timing."""
+"""How fast a device is expected to train, and how fast it could be at most. Nothing is timed."""
 
 import math
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
 from budgetlm.errors import UserError, suggest
 from budgetlm.runtime.hardware import Hardware
 
-# The name that the driver gives, without its brand; dense 16-bit TFLOP/s with fp32 sums, as NVIDIA
-# publishes them; and gigabytes.
-COMMON = {
-    "t4": ("T4", 65, 16),
-    "v100": ("V100-SXM2-..GB", 125, 16),
-    "rtx2080ti": ("RTX 2080 Ti", 54, 11),
-    "rtx3060": ("RTX 3060", 25, 12),
-    "rtx3070": ("RTX 3070", 41, 8),
-    "rtx3080": ("RTX 3080", 60, 10),
-    "rtx3090": ("RTX 3090", 71, 24),
-    "rtx4060": ("RTX 4060", 30, 8),
-    "rtx4070": ("RTX 4070", 58, 12),
-    "rtx4080": ("RTX 4080", 97, 16),
-    "rtx4090": ("RTX 4090", 165, 24),
-    "rtx5090": ("RTX 5090", 210, 32),
-    "a4000": ("RTX A4000", 77, 16),
-    "a5000": ("RTX A5000", 111, 24),
-    "a6000": ("RTX A6000", 155, 48),
-    "a10": ("A10", 125, 24),
-    "l4": ("L4", 121, 24),
-    "l40s": ("L40S", 362, 48),
-    "a100": ("A100.*", 312, 40),
-    "h100": ("H100 80GB HBM3", 989, 80),
-    "h200": ("H200", 989, 141),
+
+class _GPU(NamedTuple):
+    """NVIDIA's published figures for one GPU. Rates are dense 16-bit TFLOP/s."""
+
+    name: str
+    """A pattern for the whole name that the driver gives, without its brand."""
+    tflops: int
+    """The rate with fp32 sums, as training has them."""
+    gigabytes: int
+    family: tuple[str, int] | None = None
+    """A pattern for a word in the name of any GPU of its family, and the fastest one's top rate."""
+
+
+GPUS = {
+    "t4": _GPU("T4", 65, 16, ("T4", 65)),
+    "v100": _GPU("V100-SXM2-..GB", 125, 16, ("V100S?", 130)),
+    "rtx2080ti": _GPU("RTX 2080 Ti", 54, 11),
+    "rtx3060": _GPU("RTX 3060", 25, 12),
+    "rtx3070": _GPU("RTX 3070", 41, 8),
+    "rtx3080": _GPU("RTX 3080", 60, 10),
+    "rtx3090": _GPU("RTX 3090", 71, 24, ("RTX 3090", 160)),
+    "rtx4060": _GPU("RTX 4060", 30, 8),
+    "rtx4070": _GPU("RTX 4070", 58, 12),
+    "rtx4080": _GPU("RTX 4080", 97, 16),
+    "rtx4090": _GPU("RTX 4090", 165, 24),
+    "rtx5090": _GPU("RTX 5090", 210, 32),
+    "a4000": _GPU("RTX A4000", 77, 16),
+    "a5000": _GPU("RTX A5000", 111, 24),
+    "a6000": _GPU("RTX A6000", 155, 48),
+    "a10": _GPU("A10", 125, 24, ("A10", 125)),
+    "l4": _GPU("L4", 121, 24, ("L4", 121)),
+    "l40s": _GPU("L40S", 362, 48, ("L40S?", 362)),
+    "a100": _GPU("A100.*", 312, 40, ("A100", 312)),
+    "h100": _GPU("H100 80GB HBM3", 989, 80, ("G?H100", 990)),
+    "h200": _GPU("H200", 989, 141, ("G?H200", 990)),
 }
 GPU_UTILISATION = 0.4
-# For other cards: the rate of one multiprocessor in a typical card of each compute capability.
+# For other GPUs: the rate of one multiprocessor in a typical GPU of each compute capability.
 GPU_CORE_FLOPS = {(0, 0): 0.3e12, (7, 0): 1e12, (8, 0): 2.9e12, (8, 6): 1.3e12, (9, 0): 7.5e12}
 GPU_CORE_FLOPS |= {(10, 0): 15e12, (11, 0): 1.3e12}
 CPU_THREAD_FLOPS = {"fp32": 40e9, "bf16": 60e9, "fp16": 40e9}
 """Small models gain about the square root of their threads."""
 
+ANY_GPU_CEILING = 2500e12  # Blackwell
+CPU_THREAD_CEILING = 5e12  # Our estimate: AMX's 1,024 bf16 FLOPs a cycle, at nearly 5 GHz.
+OVERCLOCK = 1.1
+
 
 @dataclass(frozen=True)
 class DeviceSpec:
-    """A GPU, or a CPU that stands in for one."""
+    """The training rate to expect of a GPU or a CPU, and its memory."""
 
     name: str
     is_gpu: bool
@@ -53,28 +69,41 @@ class DeviceSpec:
 
 
 def named_device(name: str) -> DeviceSpec:
+    """Look up a GPU by a name as people write it, such as `RTX 4090` or `4090`."""
     key = re.sub(r"nvidia|geforce|tesla|[\W_]", "", name.lower())
     for known in (key, f"rtx{key}", key.removeprefix("rtx")):
-        if known in COMMON:
-            _, tflops, gigabytes = COMMON[known]
-            return DeviceSpec(known, True, 1e12 * tflops * GPU_UTILISATION, gigabytes * 10**9)
-    raise UserError(f"The table of cards has no {name}. {suggest(key, COMMON)}")
+        if known in GPUS:
+            gpu = GPUS[known]
+            return DeviceSpec(
+                known, True, 1e12 * gpu.tflops * GPU_UTILISATION, gpu.gigabytes * 10**9
+            )
+    raise UserError(f"The table of GPUs has no {name}. {suggest(key, GPUS)}")
 
 
 def device_spec(hardware: Hardware) -> DeviceSpec:
+    """Describe a device of this machine."""
     if hardware.is_gpu:
-        rate = _peak_flops_per_s(hardware) * GPU_UTILISATION
+        rate = _rated_flops_per_s(hardware) * GPU_UTILISATION
     else:
         rate = CPU_THREAD_FLOPS[hardware.precision] * math.sqrt(torch.get_num_threads())
     return DeviceSpec(hardware.name, hardware.is_gpu, rate, hardware.total_bytes)
 
 
-def _peak_flops_per_s(hardware: Hardware) -> float:
+def ceiling_flops_per_s(device: str, name: str, threads: int) -> float:
+    """Return a rate that one device cannot exceed. It is for spotting nonsense, not a rating."""
+    if device == "cpu":
+        return CPU_THREAD_CEILING * threads
+    families = (gpu.family for gpu in GPUS.values() if gpu.family)
+    listed = (1e12 * tflops for word, tflops in families if re.search(rf"\b{word}\b", name))
+    return OVERCLOCK * max(listed, default=ANY_GPU_CEILING)
+
+
+def _rated_flops_per_s(hardware: Hardware) -> float:
     found = torch.cuda.get_device_properties(hardware.device)
     if hardware.precision == "fp32":
         return GPU_CORE_FLOPS[0, 0] * found.multi_processor_count
-    for pattern, tflops, _ in COMMON.values():
-        if re.fullmatch(f"(NVIDIA |GeForce |Tesla )*{pattern}", hardware.name):
-            return 1e12 * tflops
+    for gpu in GPUS.values():
+        if re.fullmatch(f"(NVIDIA |GeForce |Tesla )*{gpu.name}", hardware.name):
+            return 1e12 * gpu.tflops
     generation = max(known for known in GPU_CORE_FLOPS if known <= (found.major, found.minor))
     return GPU_CORE_FLOPS[generation] * found.multi_processor_count
