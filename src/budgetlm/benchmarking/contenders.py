@@ -1,8 +1,6 @@
-"""An entry at work in a process of its own, where it has its own memory and compiled code."""
+"""Run each training loop in a process of its own, with its own memory and compiled code."""
 
-import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,18 +8,24 @@ from pathlib import Path
 
 from budgetlm.benchmarking.entries import Entry, Start
 from budgetlm.errors import UserError
+from budgetlm.runtime.processes import only_gpu, start_child
+
+WORKER = "budgetlm.benchmarking.worker"
 
 
 class Failed(UserError):
-    """This way of training does not work here."""
+    """A training loop could not run on this machine."""
 
 
 class Contender:
+    """A running training loop, which takes one step whenever it is asked to."""
+
     def __init__(self, entry: Entry, process: subprocess.Popen[str], log: Path) -> None:
         self.entry, self._process, self._log = entry, process, log
         self.start = Start.model_validate_json(self._ask(entry.model_dump_json()))
 
     def step_s(self) -> float:
+        """Have the loop take one step, and return its seconds."""
         return float(self._ask("step"))
 
     def _ask(self, line: str) -> str:
@@ -37,18 +41,16 @@ class Contender:
 
 @contextmanager
 def contender(entry: Entry) -> Iterator[Contender]:
-    environment = dict(os.environ)
+    """Start an entry's process, wait until it has warmed up, and kill it afterwards."""
+    env = {}
     if entry.device.startswith("cuda"):  # Trainer would take every GPU that it can see
-        index = int(entry.device.partition(":")[2])
-        visible = environment.get("CUDA_VISIBLE_DEVICES")
-        environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[index] if visible else str(index)
+        env = only_gpu(int(entry.device.partition(":")[2]))
         entry = entry.model_copy(update={"device": "cuda:0"})
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as errors:
-        command = [sys.executable, "-m", "budgetlm.benchmarking.worker", folder]
-        pipe = subprocess.PIPE
-        with subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=environment
-        ) as process:
+        process = start_child(
+            WORKER, folder, env=env, stdout=subprocess.PIPE, stderr=errors, own_session=False
+        )
+        with process:
             try:
                 yield Contender(entry, process, log)
             finally:

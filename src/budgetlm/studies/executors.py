@@ -1,9 +1,7 @@
 """Where a sweep's processes run: on this machine's devices, or on a cluster through submitit."""
 
 import math
-import os
 import subprocess
-import sys
 import time
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -15,96 +13,96 @@ import torch
 
 from budgetlm.errors import UserError, first_line, suggest
 from budgetlm.runtime.hardware import Hardware
+from budgetlm.runtime.processes import only_gpu, start_child, stop_child
 from budgetlm.studies.sweep_plan import Phase, Trial
 from budgetlm.studies.worker import work
 
 CLUSTERS = {"slurm": 16, "local": 1}
-"""How many jobs each has in its queue at once, unless the user says."""
+"""For each kind of cluster, the default number of jobs that are in its queue at once."""
 SPARE_MINUTES, EVALUATION_MINUTES = 20, 12 * 60
 ASK_SLURM_EVERY_S = 30.0
 
 
 class Process(Protocol):
+    """One phase of a trial that an executor has started."""
+
     def done(self) -> bool: ...
 
     def stop(self) -> None: ...
 
     def failure(self) -> str:
-        """Why it ended without an outcome."""
+        """Say why the process ended without storing a result."""
 
 
 class Executor(Protocol):
+    """Starts a sweep's processes, and says how many may run at once."""
+
     machine: str
     device: str
 
     def slots(self, phase: Phase) -> int: ...
 
-    def start(self, folder: Path, job: Trial, phase: Phase, slot: int, seconds: float) -> Process:
-        """`seconds` is what its training is expected to take."""
+    def start(self, folder: Path, trial: Trial, phase: Phase, slot: int, seconds: float) -> Process:
+        """Start one phase of a trial, whose training is expected to take `seconds`."""
 
 
 class Local:
-    """One run on each GPU. On a CPU one at a time, unless `jobs` share out its threads."""
+    """Runs one trial on each GPU. A CPU takes one at a time, unless `jobs` share its threads."""
 
     def __init__(self, hardware: Hardware, every_gpu: bool, jobs: int | None = None) -> None:
-        self.device, self.gpus = hardware.device.type, list[str]()
+        self.device, self.gpus = hardware.device.type, list[int]()
         self.jobs, threads = jobs or 1, torch.get_num_threads()
         if jobs and hardware.is_gpu:
             raise UserError("Each GPU takes one run at a time. Drop --jobs, or add --cluster.")
         if self.jobs > threads:
             raise UserError(f"Each run needs a thread, and there are {threads}. Lower --jobs.")
         self.machine = f"{hardware.name}, {threads // self.jobs} thread(s)"
-        self.machine += " each" * (self.jobs > 1)
+        if self.jobs > 1:
+            self.machine += " each"
         if hardware.is_gpu:
             count, self.machine = torch.cuda.device_count(), hardware.name
-            indexes = range(count) if every_gpu else [hardware.device.index]
-            if len(names := {torch.cuda.get_device_name(index) for index in indexes}) > 1:
+            self.gpus = list(range(count)) if every_gpu else [hardware.device.index]
+            if len(names := {torch.cuda.get_device_name(index) for index in self.gpus}) > 1:
                 raise UserError(
                     f"The GPUs are unlike ({', '.join(sorted(names))}), so their runs would not "
                     "compare. Choose with --device cuda:N or CUDA_VISIBLE_DEVICES."
                 )
-            shown = os.environ.get("CUDA_VISIBLE_DEVICES")
-            self.gpus = [shown.split(",")[i].strip() if shown else str(i) for i in indexes]
 
     def slots(self, phase: Phase) -> int:
         return len(self.gpus) or (
             self.jobs if phase == "train" else min(8, torch.get_num_threads())
         )
 
-    def start(self, folder: Path, job: Trial, phase: Phase, slot: int, seconds: float) -> Process:
+    def start(self, folder: Path, trial: Trial, phase: Phase, slot: int, seconds: float) -> Process:
         threads = torch.get_num_threads() // self.slots(phase)
-        own = {"OMP_NUM_THREADS": str(max(1, threads))}
-        own |= {"CUDA_VISIBLE_DEVICES": self.gpus[slot]} if self.gpus else {}
-        command = [sys.executable, "-m", work.__module__, str(folder), job.id, phase]
-        return _Child(command, os.environ | own, folder / "logs" / f"{job.id}.log")
+        env = {"OMP_NUM_THREADS": str(max(1, threads))}
+        if self.gpus:
+            env |= only_gpu(self.gpus[slot])
+        return _Child([folder, trial.id, phase], env, folder / "logs" / f"{trial.id}.log")
 
 
 class _Child:
-    def __init__(self, command: list[str], env: Mapping[str, str], log: Path) -> None:
+    def __init__(self, arguments: list[object], env: Mapping[str, str], log: Path) -> None:
         self.log = log
         log.parent.mkdir(exist_ok=True)
         with log.open("ab") as file:
-            # In a session of its own, so that the terminal's Ctrl-C goes to the sweep only.
-            self.process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=file,
-                stderr=subprocess.STDOUT,
-                env=env,
-                start_new_session=True,
+            self.process = start_child(
+                work.__module__, *arguments, env=env, stdout=file, stderr=subprocess.STDOUT
             )
 
     def done(self) -> bool:
         return self.process.poll() is not None
 
     def stop(self) -> None:
-        self.process.communicate()  # closing its input makes it save and exit
+        stop_child(self.process)  # it saves its run first
 
     def failure(self) -> str:
         return f"Its process ended with status {self.process.returncode}. See logs/{self.log.name}."
 
 
 class Cluster:
+    """Submits each phase of a trial as a job, through submitit."""
+
     def __init__(self, kind: str, device: str, options: Mapping[str, Any], jobs: int | None):
         if kind not in CLUSTERS:
             raise UserError(f"There is no cluster {kind}. {suggest(kind, CLUSTERS)}")
@@ -118,19 +116,19 @@ class Cluster:
     def slots(self, phase: Phase) -> int:
         return self.jobs
 
-    def start(self, folder: Path, job: Trial, phase: Phase, slot: int, seconds: float) -> Process:
+    def start(self, folder: Path, trial: Trial, phase: Phase, slot: int, seconds: float) -> Process:
         import submitit
 
         # A time budget is exact. What tokens take is an estimate, and gets room to be wrong.
-        minutes = math.ceil(seconds / 60 * (1 if job.budget.seconds else 3)) + SPARE_MINUTES
-        usual = {
+        minutes = math.ceil(seconds / 60 * (1 if trial.budget.seconds else 3)) + SPARE_MINUTES
+        defaults = {
             "name": "budgetlm",
             "timeout_min": minutes if phase == "train" else EVALUATION_MINUTES,
         } | ({"gpus_per_node": 1, "cpus_per_task": 4} if self.device == "cuda" else {})
         executor = submitit.AutoExecutor(folder / "logs", cluster=self.kind)
         try:
-            executor.update_parameters(**usual | self.options)
-            submitted = executor.submit(work, str(folder), job.id, phase)
+            executor.update_parameters(**defaults | self.options)
+            submitted = executor.submit(work, str(folder), trial.id, phase)
             return _OnSlurm(submitted) if self.kind == "slurm" else _Submitted(submitted)
         except (NameError, ValueError, AssertionError, RuntimeError) as error:
             cause = first_line(error)
@@ -153,7 +151,7 @@ class _Submitted:
 
 
 class _OnSlurm(_Submitted):
-    """submitit asks `sacct`, so without accounting it would wait for a killed job for ever."""
+    """Asks `squeue`. submitit asks `sacct`, so without accounting it never sees a job killed."""
 
     def __init__(self, job: Any) -> None:
         super().__init__(job)

@@ -1,4 +1,4 @@
-"""One run of a sweep, or its evaluation, in a process of its own."""
+"""The program that trains or evaluates one trial of a sweep, in a process of its own."""
 
 import json
 import os
@@ -17,60 +17,65 @@ from budgetlm import runs
 from budgetlm.errors import UserError
 from budgetlm.evaluation.api import evaluate
 from budgetlm.io.terminal import messages_shown
+from budgetlm.runtime.processes import when_parent_lets_go
 from budgetlm.studies.shapes import shape_of
-from budgetlm.studies.sweep_plan import SweepPlan, Trial, read_layout, read_outcome, update_outcome
+from budgetlm.studies.sweep_plan import SweepPlan, Trial, read_plan, read_trial, update_trial
 from budgetlm.training.api import resume, train
 
 SAMPLE_S = 0.25
 
 
-def work(place: str, job_id: str, phase: str) -> None:
-    folder = Path(place)
-    layout = read_layout(folder)
-    job = next(job for job in layout.jobs() if job.id == job_id)
+def work(sweep: str, trial_id: str, phase: str) -> None:
+    """Train or evaluate one trial of the sweep in a folder, and store its result or failure."""
+    folder = Path(sweep)
+    plan = read_plan(folder)
+    trial = next(trial for trial in plan.trials() if trial.id == trial_id)
     try:
         with messages_shown():
-            (_train if phase == "train" else _evaluate)(folder, layout, job)
+            (_train if phase == "train" else _evaluate)(folder, plan, trial)
     except UserError as error:
-        update_outcome(folder, job, failure=str(error))
+        update_trial(folder, trial, failure=str(error))
 
 
-def _train(folder: Path, layout: SweepPlan, job: Trial) -> None:
-    run, peak = runs.Run(job.run(folder)), None
+def _train(folder: Path, plan: SweepPlan, trial: Trial) -> None:
+    run, peak = runs.Run(trial.run(folder)), None
     ended = (run.folder / runs.RESULT).exists() and run.result.status != "interrupted"
     if not ended:
-        with tempfile.TemporaryDirectory(prefix="budgetlm-") as scratch, _watched() as peak_bytes:
+        with (
+            tempfile.TemporaryDirectory(prefix="budgetlm-") as scratch,
+            _peak_memory() as peak_bytes,
+        ):
             # Every run compiles from nothing, or later ones would get the first one's work free.
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(scratch, "inductor"))
             os.environ["TRITON_CACHE_DIR"] = str(Path(scratch, "triton"))
             (recipe := Path(scratch, "recipe.json")).write_text(
-                json.dumps(layout.members[job.member])
+                json.dumps(plan.members[trial.member])
             )
             if runs.is_run(run.folder):
-                resume(run.folder, data=layout.corpus, device=layout.device)
+                resume(run.folder, data=plan.corpus, device=plan.device)
             else:
                 train(
-                    seconds=job.budget.seconds,
-                    tokens=job.budget.tokens,
+                    seconds=trial.budget.seconds,
+                    tokens=trial.budget.tokens,
                     recipe=recipe,
-                    data=layout.corpus,
+                    data=plan.corpus,
                     out=run.folder,
-                    seed=job.seed,
-                    device=layout.device,
-                    precision=layout.precision,
-                    compile=layout.compile,
+                    seed=trial.seed,
+                    device=plan.device,
+                    precision=plan.precision,
+                    compile=plan.compile,
                 )
             peak = peak_bytes()
     facts = {"shape": shape_of(run.recipe.model), "objective": run.recipe.objective.kind}
-    update_outcome(folder, job, result=run.result, peak_memory_bytes=peak, **facts)
+    update_trial(folder, trial, result=run.result, peak_memory_bytes=peak, **facts)
     if run.result.status == "finished":  # a sweep's checkpoints would outweigh all its models
         for checkpoint in (run.folder / runs.CHECKPOINTS).glob("*.ckpt"):
             checkpoint.unlink()
 
 
 @contextmanager
-def _watched() -> Iterator[Callable[[], int]]:
-    """Gives the peak memory so far. The system's own figure would include the parent's."""
+def _peak_memory() -> Iterator[Callable[[], int]]:
+    """Yield a function for the peak memory. The system's own figure would include the parent's."""
     process, done, most = psutil.Process(), threading.Event(), [0]
 
     def sample() -> int:
@@ -88,33 +93,28 @@ def _watched() -> Iterator[Callable[[], int]]:
         done.set()
 
 
-def _evaluate(folder: Path, layout: SweepPlan, job: Trial) -> None:
-    scores = dict(read_outcome(folder, job).scores)
-    for scoring in (each for each in layout.evaluations if each.suite not in scores):
+def _evaluate(folder: Path, plan: SweepPlan, trial: Trial) -> None:
+    scores = dict(read_trial(folder, trial).scores)
+    for options in (each for each in plan.evaluations if each.suite not in scores):
         found = evaluate(
-            job.run(folder),
-            suite=scoring.suite,
-            tasks=scoring.tasks,
-            protocol=scoring.protocol,
-            data=layout.task_data,
-            device=layout.device,
-            **scoring.changes,
+            trial.run(folder),
+            suite=options.suite,
+            tasks=options.tasks,
+            protocol=options.protocol,
+            data=plan.task_data,
+            device=plan.device,
+            **options.changes,
         )
         if found.failed:
             raise UserError(" ".join(f"{task}: {cause}" for task, cause in found.failed.items()))
         several = sum(task.averaged for task in found.tasks.values()) > 1
         own = {n: task.score for n, task in found.tasks.items() if not (several and task.averaged)}
         average = {found.suite: found.average} if several and found.average is not None else {}
-        scores[scoring.suite] = average | own
-        update_outcome(folder, job, scores=scores)
-
-
-def _end_with_the_sweep() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the sweep closes the pipe, or is killed
-    signal.raise_signal(signal.SIGTERM)
+        scores[options.suite] = average | own
+        update_trial(folder, trial, scores=scores)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_the_sweep, daemon=True).start()
+    when_parent_lets_go(lambda: signal.raise_signal(signal.SIGTERM))
     with suppress(KeyboardInterrupt):
         work(*sys.argv[1:])

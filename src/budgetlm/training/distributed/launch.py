@@ -32,17 +32,17 @@ def launch(group: ProcessGroup, set_up: SetUp, callbacks: Sequence[Callback] = (
             if isinstance(work, Result):
                 return work
             stack.enter_context(group.started())
-        return _do(group.share(work), group, callbacks)
+        return _train(group.share(work), group, callbacks)
 
 
 def follow(group: ProcessGroup, callbacks: Sequence[Callback] = ()) -> Result:
     """Wait for rank 0's configuration, and train with it."""
     logging.getLogger("budgetlm").setLevel(logging.ERROR)  # rank 0 speaks for all
     with group.connected():
-        return _do(group.share(), group, callbacks)
+        return _train(group.share(), group, callbacks)
 
 
-def _do(
+def _train(
     work: RunConfig | Result | UserError, group: ProcessGroup, callbacks: Sequence[Callback]
 ) -> Result:
     if isinstance(work, UserError):

@@ -1,8 +1,6 @@
 """The processes of one run: started here for `--devices N`, or by torchrun or Slurm."""
 
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,23 +16,27 @@ import torch.distributed as dist
 from budgetlm.errors import UserError
 from budgetlm.runtime.hardware import Hardware
 from budgetlm.runtime.private_apis import slurm_environment
+from budgetlm.runtime.processes import start_child, stop_child
 
+WORKER = "budgetlm.training.distributed.worker"
 MOST_DEVICES = 1024
-# The others wait while the leader prepares a corpus. A rank that dies is noticed at once.
+# The others wait while rank 0 prepares a corpus. A rank that dies is noticed at once.
 PATIENCE = timedelta(hours=24)
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This process's place among those that train one run. By default it is alone."""
+
     rank: int = 0
     size: int = 1
     local_rank: int = 0
     address: str | None = None
-    """Where the ranks meet. None until the leader has started them itself."""
+    """Where the ranks connect, or None if rank 0 has yet to start the others."""
 
     @classmethod
     def find(cls, devices: int | None, usual: int = 1) -> "ProcessGroup":
-        """The team of the launcher that started this process, or else one still to be started."""
+        """Return the group of the launcher that started this process, or else one to start."""
         if devices is not None and not 1 <= devices <= MOST_DEVICES:
             raise UserError(f"--devices must be between 1 and {MOST_DEVICES}, not {devices}.")
         env = os.environ
@@ -56,7 +58,7 @@ class ProcessGroup:
         return group
 
     def own(self, hardware: Hardware) -> Hardware:
-        """This process's device. Slurm may show each task only its own GPU."""
+        """Return this process's device. Slurm may show each task only its own GPU."""
         if not hardware.is_gpu or self.size == 1:
             return hardware
         count, first = torch.cuda.device_count(), hardware.device.index
@@ -67,7 +69,7 @@ class ProcessGroup:
         return Hardware(torch.device("cuda", (first + self.local_rank) % count), hardware.precision)
 
     def share(self, value: Any = None) -> Any:
-        """The leader's value, on every rank."""
+        """Return rank 0's value on every rank."""
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
@@ -75,6 +77,7 @@ class ProcessGroup:
 
     @contextmanager
     def connected(self) -> Iterator[None]:
+        """Connect to the other ranks. If one of them dies, the block raises a UserError."""
         gpus = torch.cuda.is_available() and dist.is_nccl_available()
         dist.init_process_group(
             "cpu:gloo,cuda:nccl" if gpus else "gloo",
@@ -100,37 +103,26 @@ class ProcessGroup:
         """Start the other ranks on this machine, and connect to them."""
         threads = torch.get_num_threads()
         each = max(1, threads // self.size)
-        with tempfile.TemporaryDirectory(prefix="budgetlm-") as meeting:
-            command = [
-                sys.executable,
-                "-m",
-                "budgetlm.training.distributed.worker",
-                meeting,
-                str(self.size),
-            ]
+        with tempfile.TemporaryDirectory(prefix="budgetlm-") as rendezvous:
+            env = {"OMP_NUM_THREADS": str(each)}
             workers = [
-                # In a session of its own, so that the terminal's Ctrl-C goes to the leader only.
-                subprocess.Popen(
-                    [*command, str(rank)],
-                    stdin=subprocess.PIPE,
-                    env=os.environ | {"OMP_NUM_THREADS": str(each)},
-                    start_new_session=True,
-                )
+                start_child(WORKER, rendezvous, self.size, rank, env=env)
                 for rank in range(1, self.size)
             ]
             try:
                 torch.set_num_threads(each)
-                while len(list(Path(meeting).glob("ready-*"))) < len(workers):
+                while len(list(Path(rendezvous).glob("ready-*"))) < len(workers):
                     if any(worker.poll() is not None for worker in workers):
                         raise UserError("A second process could not start. Its message is above.")
                     time.sleep(0.05)
-                with local_group(meeting, self.size, 0).connected():
+                with local_group(rendezvous, self.size, 0).connected():
                     yield
             finally:
                 torch.set_num_threads(threads)
                 for worker in workers:
-                    worker.communicate()  # closes its stdin, which ends it
+                    stop_child(worker)
 
 
-def local_group(meeting: str, size: int, rank: int) -> ProcessGroup:
-    return ProcessGroup(rank, size, rank, (Path(meeting) / "store").as_uri())
+def local_group(rendezvous: str, size: int, rank: int) -> ProcessGroup:
+    """Return one rank's view of a group that connects through a folder on this machine."""
+    return ProcessGroup(rank, size, rank, (Path(rendezvous) / "store").as_uri())

@@ -1,4 +1,4 @@
-"""Lightning's DDP, told about a team that has already met."""
+"""Lightning's DDP strategy, for a process group that is already connected."""
 
 from typing import Any
 
@@ -54,8 +54,8 @@ def sum_over_ranks(model: nn.Module, loss: Tensor) -> None:
     for parameter in model.parameters():
         if parameter.grad is None and parameter.requires_grad:
             parameter.grad = torch.zeros_like(parameter)
-    parts = [loss, *(p.grad for p in model.parameters() if p.grad is not None)]
-    flat = torch.cat([part.flatten() for part in parts])
+    tensors = [loss, *(p.grad for p in model.parameters() if p.grad is not None)]
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
     dist.all_reduce(flat)
-    for part, summed in zip(parts, flat.split([part.numel() for part in parts]), strict=True):
-        part.copy_(summed.view_as(part))
+    for tensor, summed in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+        tensor.copy_(summed.view_as(tensor))
