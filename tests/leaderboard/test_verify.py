@@ -73,8 +73,9 @@ FAULTS = {
     "of another model": {"evaluation.model.run_id": "other"},
     "evaluation failed on rte": {"evaluation.failed": {"rte": "out of memory"}},
     "schema .result.seed": {"result.seed": "3"},
-    "schema .surprise": {"surprise": 1},
-    "has schema 2.*upgrade": {"schema": 2},
+    "schema .there is no key surprise": {"surprise": 1},
+    "submission has schema 2.*upgrade": {"schema": 2},
+    "recipe has schema 2.*upgrade": {"recipe.schema": 2},
 }
 
 
@@ -91,6 +92,14 @@ def test_a_fault_is_named_and_stops_the_build(board, file, cause):
 def test_slashes_alone_are_no_path(file, text):
     made_up.edit(file, {"recipe.description": text})
     assert problems(file) == ""
+
+
+@pytest.mark.parametrize("table", ["result", "recipe"])
+def test_a_submitted_key_is_quoted_briefly_and_as_text(file, table):
+    made_up.edit(file, {f"{table}.\x1b[2J\n{'x' * 1500}": 1})
+    [problem] = verify([file]).problems
+    assert "there is no key" in problem and problem.isprintable()
+    assert len(problem) < len(str(file)) + 350
 
 
 def test_a_last_step_may_end_a_little_late(board):

@@ -12,7 +12,7 @@ from budgetlm.io.files import content_hash
 from budgetlm.io.text import plain
 from budgetlm.leaderboard.checks import examine
 from budgetlm.leaderboard.standings import Standings, standings
-from budgetlm.leaderboard.submission import Submission, first_cause, parse, read_bytes
+from budgetlm.leaderboard.submission import Submission, parse, read_bytes, short_cause
 from budgetlm.spec import Stored
 
 DEFAULT_BOARD = Path("leaderboard")
@@ -162,7 +162,7 @@ def _read_reruns(board: Path) -> list[str]:
     try:
         return Reruns.model_validate(tomllib.loads(read_bytes(path).decode("utf-8-sig"))).run_ids
     except ValidationError as error:
-        raise UserError(f"It does not fit the schema ({first_cause(error)}).") from None
+        raise UserError(f"It does not fit the schema ({short_cause(error, Reruns)}).") from None
     except (ValueError, RecursionError) as error:
         raise UserError(f"It is not valid TOML ({error}).") from None
 

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from budgetlm.errors import UserError
-from budgetlm.leaderboard.submission import check_schema, first_cause
+from budgetlm.io.validation import check_schema
+from budgetlm.leaderboard.submission import short_cause
 from budgetlm.recipe import Recipe, recipe_hash
 
 MAX_RECIPE_BYTES = 16 * 1024
@@ -23,7 +24,7 @@ def rebuild(stored: dict[str, Any]) -> Recipe:
     match stored:
         case {"model": {"depth": int(depth)}} if depth > MAX_DEPTH:
             raise UserError(f"The recipe is too large: the limit is {MAX_DEPTH} layers.")
-    check_schema(stored, Recipe)
+    check_schema(stored.get("schema"), Recipe.newest_schema(), "Its recipe")
     return _validate(text)
 
 
@@ -38,8 +39,8 @@ def _validate(text: str) -> Recipe:
         return Recipe.model_validate_json(text)
     except ValidationError as error:
         raise UserError(
-            f"The recipe is not valid ({first_cause(error)}). If it uses new code, that code has "
-            "to be merged first."
+            f"The recipe is not valid ({short_cause(error, Recipe)}). If it uses new code, that "
+            "code has to be merged first."
         ) from None
     except RuntimeError:  # torch refuses a tensor whose size overflows, even without storage.
         raise UserError(

@@ -10,6 +10,8 @@ from pydantic import Field, ValidationError
 from budgetlm.errors import UserError
 from budgetlm.evaluation.results import Evaluation
 from budgetlm.io.files import content_hash, read_stored
+from budgetlm.io.text import plain
+from budgetlm.io.validation import check_schema, first_cause
 from budgetlm.recipe import Recipe
 from budgetlm.runs import RECIPE, Run
 from budgetlm.runs.schema import Environment, Metric, Result
@@ -18,6 +20,7 @@ from budgetlm.spec import Spec, Stored
 MAX_FILE_BYTES = 256 * 1024
 MAX_POINTS = 128
 MAX_TEXT = 2000
+MAX_CAUSE = 200
 MAX_NESTING = 16
 MAX_NUMBER = 2**64
 """Room for any seed or FLOP rate, and small enough that no later arithmetic can overflow."""
@@ -108,13 +111,13 @@ def parse(content: bytes) -> tuple[Submission, dict[str, Any]]:
         _check_schemas(data)
         return Submission.model_validate_json(text), data
     except ValidationError as error:
-        raise UserError(f"It does not fit the schema ({first_cause(error)}).") from None
+        raise UserError(f"It does not fit the schema ({short_cause(error, Submission)}).") from None
 
 
-def first_cause(error: ValidationError) -> str:
-    first = error.errors()[0]
-    place = ".".join(map(str, first["loc"]))
-    return f"{place}: {first['msg']}" if place else first["msg"]
+def short_cause(error: ValidationError, model: type[Spec]) -> str:
+    """Describe the first fault on one short line, since it may quote a stranger's text."""
+    cause = plain(first_cause(error, model))
+    return cause if len(cause) <= MAX_CAUSE else f"{cause[:MAX_CAUSE]}..."
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -155,13 +158,4 @@ def _check_schemas(data: dict[str, Any]) -> None:
     ]
     for part, kind in parts:
         if isinstance(part, dict):
-            check_schema(part, kind)
-
-
-def check_schema(data: dict[str, Any], kind: type[Stored]) -> None:
-    number, newest = data.get("schema"), kind.model_fields["schema_version"].default
-    if number not in range(1, newest + 1):
-        raise UserError(
-            f"Its {kind.__name__.lower()} has schema {repr(number)[:20]}, and this budgetlm reads "
-            f"1 to {newest}. If a newer one wrote it, upgrade."
-        )
+            check_schema(part.get("schema"), kind.newest_schema(), f"Its {kind.__name__.lower()}")

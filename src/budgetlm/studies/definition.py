@@ -1,17 +1,16 @@
 """A study as people write it."""
 
 import math
-import reprlib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
-from pydantic_core import ErrorDetails
 
 from budgetlm.clock import Budget
 from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation.protocols import find_protocol
 from budgetlm.evaluation.tasks.suites import find_suite
+from budgetlm.io.validation import explain
 from budgetlm.model.architecture import MOST_DEPTH, Size
 from budgetlm.recipe.files import STUDIES, read_table
 from budgetlm.runtime.hardware import Precision
@@ -175,45 +174,7 @@ def read_study(path: Path) -> Study:
     try:
         study = Study.model_validate(table)
     except ValidationError as error:
-        faults = sorted(error.errors(), key=lambda fault: fault["type"] == "missing")
-        raise UserError(f"{path}: {_explain(faults[0])}") from None
+        raise UserError(f"{path}: {explain(error, Study)}") from None
     for options in study.evaluation or []:
         options.check()
     return study
-
-
-_TABLES: dict[str, type[Spec]] = {
-    "": Study,
-    "budgets": Amount,
-    "evaluation": EvalOptions,
-    "family": FamilySpec,
-    "grid": Grid,
-}
-
-
-def _explain(fault: ErrorDetails) -> str:
-    key = ".".join(step for step in fault["loc"] if isinstance(step, str))
-    match fault["type"]:
-        case "extra_forbidden":
-            table, _, name = key.rpartition(".")
-            fields = _TABLES.get(table, Study).model_fields
-            if table and name in Study.model_fields:
-                return f"{name} belongs above the first [table]. Move it up."
-            known = [field.alias or each for each, field in fields.items()]
-            return f"there is no key {key}. {suggest(name, known)}"
-        case "missing":
-            return (
-                f"{key} is missing. Add it above the first [table]."
-                if "." not in key
-                else f"{key} is missing. Add it."
-            )
-        case "value_error":
-            return f"{fault['ctx']['error']}."
-        case "model_type":
-            return f"{key} takes a table, with keys from: {', '.join(_TABLES[key].model_fields)}."
-        case "dict_type":
-            return f"{key} takes a table. Write it as [{key}], below the other keys."
-        case "too_short":
-            return f"{key} is empty. Give at least one."
-    rule = fault["msg"].replace("Input should", "should")
-    return f"{key} {rule}, not {reprlib.repr(fault['input'])}."
