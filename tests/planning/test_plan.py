@@ -8,6 +8,8 @@ from budgetlm import UserError
 from budgetlm.clock import Budget
 from budgetlm.planning import probes
 from budgetlm.runtime.hardware import choose_hardware
+from budgetlm.training import memory
+from budgetlm.training.step import TrainingStep
 from made_up_study import write_study
 from tiny import TINY, FakeTime, set_flags
 from tiny_models import tiny_recipe
@@ -40,6 +42,18 @@ def test_speed_counts_an_update_for_each_step_and_a_pass_for_each_micro_batch():
     recipe = tiny_recipe("default", **{"batch.size": 32, "batch.micro": 8})
     speed = probes.tokens_per_s(recipe, choose_hardware("cpu"), FakeTime(tick=0.5))
     assert speed == pytest.approx(32 * TINY["model.length"] / (4 * 0.5 + 0.5))
+
+
+@pytest.mark.parametrize("name", ["vanilla", "variants/funnel", "variants/evolved"])
+def test_memory_is_estimated_even_for_a_stack_that_cannot_have_one_layer(name):
+    deep = {"model.depth": 12}
+    recipe, cpu = tiny_recipe(name, **deep), choose_hardware("cpu")
+    whole = memory.bytes_per_sequence(TrainingStep.for_timing(recipe, cpu))
+    planned = budgetlm.plan(
+        hours=1, gpu="rtx4090", device="cpu", recipe=name, overrides=TINY | deep
+    )
+    assert planned.memory_bytes > 20 * planned.params.total
+    assert probes._bytes_per_sequence(recipe, cpu) == pytest.approx(whole, rel=0.15)
 
 
 def test_caps_hold_the_model_back_and_reach_the_command(untimed):

@@ -3,7 +3,6 @@ import pytest
 import budgetlm
 from budgetlm import UserError
 from budgetlm.clock import Budget
-from budgetlm.model.counting import count_params
 from budgetlm.recipe.files import shipped_recipes
 from budgetlm.recipe.sizing import size
 from budgetlm.runtime.devices import named_device
@@ -56,8 +55,9 @@ def test_a_grid_is_every_combination(file):
 
 def test_a_grid_can_hold_parameters_fixed(file):
     grid = "[grid]\nequal_params = true\naspect_ratio = [8, 32, 80]\nffn_ratio = [1, 8]\n"
-    models = [recipe.model for recipe in recipes_of(file(BASE + grid)).values()]
-    counts = [count_params(model).non_embedding for model in models]
+    recipes = recipes_of(file(BASE + grid)).values()
+    models = [recipe.model for recipe in recipes]
+    counts = [recipe.params.non_embedding for recipe in recipes]
     assert counts == pytest.approx([8 * 10 * 256**2] * 6, rel=0.015)
     assert [m.width / m.depth for m in models] == pytest.approx([8, 8, 32, 32, 80, 80], rel=0.3)
 
@@ -86,6 +86,7 @@ def test_a_file_from_notepad_and_a_recipe_beside_it(file, tmp_path):
         (BUDGET + "[grid]\ndepth = []", "is empty"),
         (BASE + "[grid]\nheads = [3]", "do not divide"),
         (BASE + "[family]\ndepths = [99]", "cannot have"),
+        ('recipes = "variants/funnel"\n' + BASE + "[family]\ndepths = [1]", "a funnel of 2 stages"),
         (BUDGET + "[set]\nmodel.dept = 2", "Did you mean depth"),
         (BUDGET + 'recipes = "defualt"', "Did you mean default"),
         (BUDGET + '[evaluation]\ntasks = "sts"', "stsb"),

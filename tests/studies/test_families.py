@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import budgetlm
+from budgetlm.model.counting import count_params
 
 
 def test_trading_the_ffn_follows_pettys_formula_on_round_sizes(command):
@@ -21,6 +22,15 @@ def test_trading_width_keeps_the_proportions():
     family = budgetlm.match("bert", depths=[3, 6, 12, 48], trade="width")
     assert [m.width for m in family.members] == [1536, 1088, 768, 384]
     assert {m.head_dim for m in family.members} == {64} and not family.warnings
+
+
+def test_a_member_counts_the_generator_that_its_objective_adds():
+    shape = {"model.depth": 3, "model.width": 64}
+    recipe = budgetlm.describe("electra", shape).recipe
+    [member] = budgetlm.match("electra", depths=[2], overrides=shape).members
+    built = recipe.with_model(depth=2, ffn_width=member.ffn_width).build_model()
+    assert member.params.total == sum(each.numel() for each in built.parameters())
+    assert member.params.total > count_params(recipe.model).total
 
 
 @settings(derandomize=True, max_examples=15, deadline=None)
@@ -46,6 +56,8 @@ def test_every_member_is_within_one_percent(recipe, width, depth, other, trade):
     [
         (["--depths", "2,40"], "below depth 36"),
         (["--depths", "2,deep"], "whole numbers"),
+        (["--recipe", "variants/funnel", "--depths", "1,12"], "depth 1 and width 768: a funnel"),
+        (["--recipe", "variants/evolved", "--depths", "11"], "make model.depth even"),
         (["--depths", "0"], "from 1 to"),
         (["--depths", "2", "--trade", "widht"], "Did you mean width"),
     ],

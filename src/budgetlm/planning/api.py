@@ -121,7 +121,7 @@ def plan(
         extrapolated.append("speed: 40% of the GPU's published rate, which small models miss")
     timed = gpu is None or max_latency_ms is not None
     measured += [f"latency: one row, eager, on {here.name}"] * timed
-    extrapolated.append("memory: from one and two layers, without Python's or the driver's own")
+    extrapolated.append("memory: from shallow copies, without Python's or the driver's own")
     extrapolated += ["download and disk: from typical English text"] * bool(needs.download_bytes)
     probe = here if gpu is None else Hardware(here.device, "bf16")
     return Plan(

@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable
 from statistics import fmean
 
+from budgetlm.errors import UserError
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.sizing import STATE_BYTES_PER_PARAM
 from budgetlm.runtime.devices import DeviceSpec
 from budgetlm.runtime.hardware import Hardware
+from budgetlm.studies.shapes import validated
 from budgetlm.training import calibration, memory
 from budgetlm.training.step import TrainingStep
 
@@ -47,16 +49,31 @@ def tokens_per_s(
 
 
 def memory_bytes(recipe: Recipe, device: DeviceSpec, hardware: Hardware, compiled: bool) -> int:
-    """Estimate training state and one pass's activations, from copies of one and two layers."""
-
-    def per_sequence(depth: int) -> float:
-        with hardware.in_use():
-            step = TrainingStep.for_timing(recipe.with_model(depth=depth), hardware)
-            return memory.bytes_per_sequence(step)
-
-    one, two = per_sequence(1), per_sequence(2)
-    sequence = one + (recipe.model.depth - 1) * (two - one)
+    """Estimate the memory of the training state and of one pass's activations."""
+    sequence = _bytes_per_sequence(recipe, hardware)
     state = recipe.params.total * STATE_BYTES_PER_PARAM
     fits = math.floor((memory.USABLE_SHARE * device.total_bytes - state) / sequence)
     micro = memory.micro_batch_size(recipe, fits, device.is_gpu, 1, compiled)
     return round(state + sequence * min(recipe.batch.micro or micro, recipe.batch.size))
+
+
+def _bytes_per_sequence(recipe: Recipe, hardware: Hardware) -> float:
+    """Extrapolate from two shallow copies, since the whole model may not fit on this machine.
+
+    They have 1 and 2 layers, or else 2 and 4 and so on: some stacks need a least or an even depth.
+    """
+
+    def measure(each: Recipe) -> float:
+        with hardware.in_use():
+            return memory.bytes_per_sequence(TrainingStep.for_timing(each, hardware))
+
+    depth, few = recipe.model.depth, 1
+    while 2 * few < depth:
+        try:
+            copies = [validated(recipe.with_model(depth=layers)) for layers in (few, 2 * few)]
+        except UserError:
+            few *= 2
+        else:
+            shallow, deeper = map(measure, copies)
+            return shallow + (depth - few) * (deeper - shallow) / few
+    return measure(recipe)

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import cast, get_args
 
 from budgetlm.errors import UserError, suggest
-from budgetlm.model.architecture import MOST_DEPTH, ModelSpec
-from budgetlm.model.counting import Params, count_params
+from budgetlm.model.architecture import MOST_DEPTH
+from budgetlm.model.counting import Params
+from budgetlm.recipe import Recipe
 from budgetlm.recipe.description import describe
-from budgetlm.recipe.files import Overrides, merge
-from budgetlm.recipe.messages import checked
+from budgetlm.recipe.files import Overrides
 from budgetlm.spec import Spec
-from budgetlm.studies.shapes import Trade, matched, shape_of
+from budgetlm.studies.shapes import Trade, matched, non_embedding, shape_of, validated
 
 log = logging.getLogger(__name__)
 
@@ -66,32 +66,29 @@ def match(
         tokens=tokens,
         device=device,
     ).recipe
-    models = family(base.model, list(dict.fromkeys(depths)), cast(Trade, trade))
-    for model in models:
-        checked(merge(base.model_dump(), {"model": shape_of(model)}))
+    members = family(base, list(dict.fromkeys(depths)), cast(Trade, trade))
     return Family(
         recipe=base.name,
         trade=cast(Trade, trade),
         target=base.params.non_embedding,
-        members=[
-            Shape(**shape_of(model), params=base.objective.count_params(model)) for model in models
-        ],
-        warnings=narrow_ffns(models),
+        members=[Shape(**shape_of(each.model), params=validated(each).params) for each in members],
+        warnings=_narrow_ffns(members),
     )
 
 
-def family(reference: ModelSpec, depths: Sequence[int], trade: Trade) -> list[ModelSpec]:
-    target = count_params(reference).non_embedding
-    models = [matched(reference.model_copy(update={"depth": d}), target, trade) for d in depths]
-    for warning in narrow_ffns(models):
+def family(reference: Recipe, depths: Sequence[int], trade: Trade) -> list[Recipe]:
+    """Reshape a recipe to each depth at equal parameters. The copies are not validated."""
+    target = non_embedding(reference)
+    members = [matched(reference.with_model(depth=depth), target, trade) for depth in depths]
+    for warning in _narrow_ffns(members):
         log.warning(warning)
-    return models
+    return members
 
 
-def narrow_ffns(models: Sequence[ModelSpec]) -> list[str]:
+def _narrow_ffns(members: Sequence[Recipe]) -> list[str]:
     return [
         f"At depth {model.depth} the FFN ({model.ffn_width}) is narrower than the model "
         f"({model.width}). Petty et al. found that loss rises from there."
-        for model in models
+        for model in (member.model for member in members)
         if model.ffn_width < model.width
     ]

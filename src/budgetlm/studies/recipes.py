@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from budgetlm.errors import UserError, suggest
-from budgetlm.model.architecture import ModelSpec
-from budgetlm.model.counting import count_params
+from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Table, dotted, find_recipe, load_table, merge
 from budgetlm.recipe.sizing import size_roughly
 from budgetlm.runtime.devices import DeviceSpec
 from budgetlm.studies.definition import Grid, Study
 from budgetlm.studies.families import family
-from budgetlm.studies.shapes import matched, shape_of, with_width
+from budgetlm.studies.shapes import matched, non_embedding, shape_of, with_width
 
 
 def members_of(study: Study, folder: Path, device: DeviceSpec) -> dict[str, Table]:
@@ -48,39 +47,42 @@ def _members(
 
 def _variants(study: Study, base: Table, device: DeviceSpec) -> Iterator[tuple[list[str], Table]]:
     axes = study.grid.axes
-    reference = size_roughly(
-        base, study.budgets[0].budget, device, 1, study.vocab_size
-    ).recipe.model
+    reference = size_roughly(base, study.budgets[0].budget, device, 1, study.vocab_size).recipe
     for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
         words = [f"{key}={value:g}" for key, value in point.items()]
         table = merge(base, {"optim": {"lr": point.pop("lr")}}) if "lr" in point else base
-        model = _at(point, reference, study.grid)
+        shaped = _at(point, reference, study.grid)
         if study.family:
-            for each in family(model, study.family.depths, study.family.trade):
-                yield [*words, f"depth={each.depth}"], merge(table, {"model": shape_of(each)})
+            for each in family(shaped, study.family.depths, study.family.trade):
+                shape = shape_of(each.model)
+                yield [*words, f"depth={shape['depth']}"], merge(table, {"model": shape})
         else:
-            yield words, merge(table, {"model": shape_of(model)}) if point else table
+            yield words, merge(table, {"model": shape_of(shaped.model)}) if point else table
 
 
-def _at(point: dict[str, Any], reference: ModelSpec, grid: Grid) -> ModelSpec:
-    """What the point does not name keeps its proportion to the width."""
-    depth, width = point.get("depth", reference.depth), point.get("width", reference.width)
-    aspect, target = point.get("aspect_ratio"), count_params(reference).non_embedding
+def _at(point: dict[str, Any], reference: Recipe, grid: Grid) -> Recipe:
+    """Reshape to a point of the grid. A size that the point omits keeps its ratio to the width."""
+    own = reference.model
+    depth, width = point.get("depth", own.depth), point.get("width", own.width)
+    aspect = point.get("aspect_ratio")
     if aspect and not grid.equal_params:
         width = 8 * max(1, round(aspect * depth / 8))
-    model = reference if width == reference.width else with_width(reference, width)
-    if model is None:
+    shaped = reference if width == own.width else with_width(reference, width)
+    if shaped is None:
         raise UserError(f"A width of {width} cannot be split into heads. Use a multiple of 64.")
-    ffn_width = round(point["ffn_ratio"] * width) if "ffn_ratio" in point else model.ffn_width
-    model = model.model_copy(update={"depth": depth, "ffn_width": max(1, ffn_width)})
+    ffn_width = (
+        round(point["ffn_ratio"] * width) if "ffn_ratio" in point else shaped.model.ffn_width
+    )
+    shaped = shaped.with_model(depth=depth, ffn_width=max(1, ffn_width))
     if grid.equal_params:
+        target = non_embedding(reference)
         if aspect:  # parameters go with depth x width^2, which is depth^3 x aspect^2
-            unit = count_params(model).non_embedding / (depth * width**2)
+            unit = non_embedding(shaped) / (depth * width**2)
             depth = max(1, round((target / unit / aspect**2) ** (1 / 3)))
-        model = matched(model.model_copy(update={"depth": depth}), target, "width")
+        shaped = matched(shaped.with_model(depth=depth), target, "width")
     if heads := point.get("heads"):
-        if (inner := model.heads * model.head_dim) % heads:
+        if (inner := shaped.model.heads * shaped.model.head_dim) % heads:
             raise UserError(f"{heads} heads do not divide a width of {inner}. Change grid.heads.")
-        model = model.model_copy(update={"heads": heads, "head_dim": inner // heads})
-    return model
+        shaped = shaped.with_model(heads=heads, head_dim=inner // heads)
+    return shaped

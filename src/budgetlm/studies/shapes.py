@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import Literal
 
+from pydantic import ValidationError
+
 from budgetlm.errors import UserError
+from budgetlm.io.validation import explain
 from budgetlm.model.architecture import ModelSpec
-from budgetlm.model.counting import count_params
+from budgetlm.recipe import Recipe
 
 Trade = Literal["ffn", "width"]
 
@@ -22,54 +25,77 @@ def shape_of(spec: ModelSpec) -> dict[str, int]:
     return {key: getattr(spec, key) for key in KEYS}
 
 
-def matched(like: ModelSpec, target: int, trade: Trade) -> ModelSpec:
-    """`like`, with its FFN or its whole width changed so that it has `target` parameters."""
-    if abs(_count(like) / target - 1) <= TOLERANCE:
+def matched(like: Recipe, target: int, trade: Trade) -> Recipe:
+    """Change the FFN's width, or the whole width, to reach `target` non-embedding parameters."""
+    if abs(non_embedding(like) / target - 1) <= TOLERANCE:
         return like
+    depth, width = like.model.depth, like.model.width
     if trade == "ffn":
         if found := _by_ffn(like, target):
             return found
-        least = _count(like.model_copy(update={"ffn_width": 1}))
+        least = non_embedding(like.with_model(ffn_width=1))
         if least > target:
             raise UserError(
-                f"Depth {like.depth} cannot have {target:,} parameters at width {like.width}: "
+                f"Depth {depth} cannot have {target:,} parameters at width {width}: "
                 f"with no FFN to speak of it has {least:,}. Stay below depth "
-                f"{math.ceil(like.depth * target / least)}, or trade width."
+                f"{math.ceil(depth * target / least)}, or trade width."
             )
     else:
         for scaled in _widths(like, target):
             found = _by_ffn(scaled, target)
-            if found and 1 / FFN_SLACK <= found.ffn_width / scaled.ffn_width <= FFN_SLACK:
+            if (
+                found
+                and 1 / FFN_SLACK <= found.model.ffn_width / scaled.model.ffn_width <= FFN_SLACK
+            ):
                 return found
     raise UserError(
-        f"No shape of depth {like.depth} comes within {TOLERANCE:.0%} of {target:,} parameters. "
+        f"No shape of depth {depth} comes within {TOLERANCE:.0%} of {target:,} parameters. "
         "Choose a depth nearer the recipe's own, or a larger recipe."
     )
 
 
-def with_width(like: ModelSpec, width: int) -> ModelSpec | None:
-    """The same proportions. None if no count of heads gives a head near the present size."""
-    inner = round(like.heads * like.head_dim * width / like.width)
+def with_width(like: Recipe, width: int) -> Recipe | None:
+    """Scale to another width, or return None if no head count gives heads near their old size."""
+    model = like.model
+    inner = round(model.heads * model.head_dim * width / model.width)
     sizes = [
         size
-        for size in range(2, min(inner, 2 * like.head_dim) + 1, 2)
-        if inner % size == 0 and 2 * size >= min(inner, like.head_dim)
+        for size in range(2, min(inner, 2 * model.head_dim) + 1, 2)
+        if inner % size == 0 and 2 * size >= min(inner, model.head_dim)
     ]
     if not sizes:
         return None
-    head_dim = min(sizes, key=lambda size: (size % 8 > 0, abs(math.log(size / like.head_dim))))
-    ffn_width = max(1, round(like.ffn_width * width / like.width))
-    shape = (like.depth, width, ffn_width, inner // head_dim, head_dim)
-    return like.model_copy(update=dict(zip(KEYS, shape, strict=True)))
+    head_dim = min(sizes, key=lambda size: (size % 8 > 0, abs(math.log(size / model.head_dim))))
+    ffn_width = max(1, round(model.ffn_width * width / model.width))
+    return like.with_model(
+        width=width, ffn_width=ffn_width, heads=inner // head_dim, head_dim=head_dim
+    )
 
 
-def _count(spec: ModelSpec) -> int:
-    return count_params(spec).non_embedding
+def non_embedding(recipe: Recipe) -> int:
+    """Count the non-embedding parameters of a reshaped copy, which may not be buildable."""
+    try:
+        return recipe.params.non_embedding
+    except ValueError as error:
+        raise _unbuildable(recipe, f"{error}.") from None
 
 
-def _by_ffn(like: ModelSpec, target: int) -> ModelSpec | None:
+def validated(recipe: Recipe) -> Recipe:
+    """Check a reshaped copy as a recipe's file is checked, or raise a UserError with its shape."""
+    try:
+        return Recipe.model_validate(recipe.model_dump())
+    except ValidationError as error:
+        raise _unbuildable(recipe, explain(error, Recipe)) from None
+
+
+def _unbuildable(recipe: Recipe, cause: str) -> UserError:
+    shape = f"depth {recipe.model.depth} and width {recipe.model.width}"
+    return UserError(f"Recipe {recipe.name} cannot have {shape}: {cause}")
+
+
+def _by_ffn(like: Recipe, target: int) -> Recipe | None:
     step = MULTIPLES[0]  # wide, since experts share their units out in whole numbers
-    one, two = (_count(like.model_copy(update={"ffn_width": n * step})) for n in (1, 2))
+    one, two = (non_embedding(like.with_model(ffn_width=n * step)) for n in (1, 2))
     if one == two:
         return None
     per_unit = (two - one) / step
@@ -79,12 +105,13 @@ def _by_ffn(like: ModelSpec, target: int) -> ModelSpec | None:
         # Near the deepest shape the FFN is a small share, and 1% of the whole could double it.
         close = abs(units - exact) <= max(0.5, 0.05 * exact)
         if units > 0 and close and abs(units - exact) * per_unit <= TOLERANCE * target:
-            return like.model_copy(update={"ffn_width": units})
+            return like.with_model(ffn_width=units)
     return None
 
 
-def _widths(like: ModelSpec, target: int) -> Iterator[ModelSpec]:
-    exact = like.width * math.sqrt(target / _count(like))
+def _widths(like: Recipe, target: int) -> Iterator[Recipe]:
+    """Yield copies at widths near the one that gives `target`, the roundest first."""
+    exact = like.model.width * math.sqrt(target / non_embedding(like))
     for multiple in MULTIPLES[1:-1]:
         nearest = {rounded(exact / multiple) * multiple for rounded in (math.floor, math.ceil)}
         for width in sorted(nearest - {0}, key=lambda width: abs(width - exact)):
