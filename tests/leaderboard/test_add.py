@@ -12,13 +12,25 @@ from typer.main import get_command
 from budgetlm.cli import app
 from budgetlm.clock import Budget
 from budgetlm.data.cache import corpus_for
+from budgetlm.data.config import DataConfig
 from budgetlm.evaluation.tasks.data import load_task
 from budgetlm.evaluation.tasks.suites import SUITES
 from budgetlm.leaderboard import Rejected, add, official, official_tracks, submit, verify
 from budgetlm.leaderboard.submission import MAX_POINTS, thinned
+from budgetlm.recipe import Recipe
 from budgetlm.runs.schema import Metric
 from leaderboard import made_up
 from leaderboard.made_up import recipe
+
+PLUGIN = """
+from typing import Literal
+
+from budgetlm.objective import Masked
+
+
+class Mine(Masked):
+    kind: Literal["mine"] = "mine"
+"""
 
 
 def test_a_real_run_goes_from_its_folder_to_the_table(tiny_run, board, command):
@@ -69,6 +81,27 @@ def test_an_official_evaluation_is_preferred_to_a_newer_one(board):
     assert "no setting changed" in add(folder, evaluation=changed).summary()
 
 
+def test_the_command_takes_a_chosen_evaluation_but_not_another_runs(board, command):
+    folder, other = made_up.run(".", recipe(), score=60.0), made_up.run(".", recipe(), seed=1)
+    chosen = f"{made_up.evaluate(folder, 99.0, epochs=50).protocol.hash}.json"
+    flag = "--evaluation", folder / "evaluations" / chosen
+    assert command("leaderboard", "add", folder, *flag)[0] == 0
+    assert [run.evaluation.average for run in verify().runs.values()] == [99]
+    code, _, err = command("leaderboard", "add", other, *flag)
+    assert code == 2 and "of another model" in err
+
+
+def test_an_objective_from_another_package_is_refused(board, tmp_path, monkeypatch):
+    (tmp_path / "my_objective.py").write_text(PLUGIN)
+    (info := tmp_path / "mine-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: mine\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[budgetlm.objective]\nmine = my_objective:Mine\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    plugged = Recipe.model_validate(recipe().model_dump() | {"objective": {"kind": "mine"}})
+    with pytest.raises(Rejected, match="The objective comes from the package mine"):
+        add(made_up.run(".", plugged))
+
+
 @pytest.mark.parametrize("name", ["../../x", "中文", "-rf .", "a\nb"])
 def test_a_recipe_s_name_cannot_steer_the_file(board, name):
     file = add(made_up.run(".", recipe(name)), board).file
@@ -114,7 +147,10 @@ def test_a_gpu_track_says_that_its_corpus_is_unconfirmed(board):
 
 def test_the_embedded_corpus_has_the_pinned_fingerprint():
     source = made_up.CPU_TRACK.source
-    assert corpus_for(source.data, tokenizer=source.tokenizer).fingerprint == source.fingerprint
+    assert (
+        corpus_for(DataConfig.of(source.data, tokenizer=source.tokenizer)).fingerprint
+        == source.fingerprint
+    )
 
 
 def test_glue_has_the_pinned_fingerprints(shared_data):

@@ -38,6 +38,14 @@ def test_train_makes_the_planned_choice(untimed, command, tiny_corpus, tmp_path)
     assert found["seconds"] == 10 and found["download_bytes"] == 0
 
 
+def test_a_recipe_object_is_planned_with_a_command_that_names_it(untimed):
+    recipe = tiny_recipe("variants/switch")
+    planned = budgetlm.plan(minutes=1, recipe=recipe, device="cpu")
+    assert planned.recipe.with_model(vocab_size=recipe.model.vocab_size) == recipe
+    words = shlex.split(planned.command)
+    assert budgetlm.describe(words[words.index("--recipe") + 1]).recipe == recipe
+
+
 def test_speed_counts_an_update_for_each_step_and_a_pass_for_each_micro_batch():
     recipe = tiny_recipe("default", **{"batch.size": 32, "batch.micro": 8})
     speed = probes.tokens_per_s(recipe, choose_hardware("cpu"), FakeTime(tick=0.5))

@@ -27,7 +27,7 @@ def test_trading_width_keeps_the_proportions():
 def test_a_member_counts_the_generator_that_its_objective_adds():
     shape = {"model.depth": 3, "model.width": 64}
     recipe = budgetlm.describe("electra", shape).recipe
-    [member] = budgetlm.match("electra", depths=[2], overrides=shape).members
+    [member] = budgetlm.match(recipe, depths=[2]).members
     built = recipe.with_model(depth=2, ffn_width=member.ffn_width).build_model()
     assert member.params.total == sum(each.numel() for each in built.parameters())
     assert member.params.total > count_params(recipe.model).total

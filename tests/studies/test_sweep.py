@@ -104,6 +104,15 @@ def test_some_recipes_run_once_and_are_set_against_published_losses(
     assert code == 2 and "other seeds" in err
 
 
+def test_the_function_and_the_command_share_a_default_folder(
+    study, started, command, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    budgetlm.sweep(study().name, device="cpu", quiet=True)
+    code, out, err = command("sweep", "study.toml", "--device", "cpu", "--quiet")
+    assert (code, err, len(started)) == (0, "", 1) and "budgetlm report sweeps/study" in out
+
+
 def test_runs_side_by_side_on_a_cpu_share_its_threads(monkeypatch, tmp_path):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 5)
     monkeypatch.setattr(executors, "_Child", lambda command, env, log: env["OMP_NUM_THREADS"])

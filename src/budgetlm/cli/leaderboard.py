@@ -43,8 +43,15 @@ def tracks(as_json: Json = False) -> None:
 
 @app.command()
 def add(
-    run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
+    run_folder: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")],
     board: Board = None,
+    evaluation: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A file in RUN/evaluations (default: the newest, preferring an official track's).",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Verify a run and write its result file, as `eval --submit` does."""
@@ -52,7 +59,7 @@ def add(
     from budgetlm.leaderboard.official import track_id
 
     with _problems_as_json(as_json):
-        added = leaderboard.add(run, board)
+        added = leaderboard.add(run_folder, board, evaluation)
     if as_json:
         facts = {"file": str(added.file), "track": track_id(added.track)}
         print_json({"problems": [], **facts, "replaced": added.replaced})

@@ -1,5 +1,6 @@
 """The `match` and `sweep` commands."""
 
+import logging
 import re
 import shlex
 from pathlib import Path
@@ -91,6 +92,9 @@ def sweep(
         str | None, typer.Option(help="The cluster's GPU, for estimates (default: a100).")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check and estimate.")] = False,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", help="Hide the estimate and the progress.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train and evaluate every run of a study, interleaved."""
@@ -102,10 +106,11 @@ def sweep(
         about = [[n, definition.read_study(definition.find_study(n)).description] for n in names]
         print_json({"studies": names}) if as_json else _print_table(about, words=2)
         return
-    folder = out or Path("sweeps") / "-".join(Path(study).with_suffix("").parts[-2:]).strip("./-")
+    if quiet:
+        logging.getLogger("budgetlm").setLevel(logging.WARNING)
     report = api.sweep(
         study,
-        folder,
+        out,
         data=data,
         eval_data=eval_data,
         device=device,
@@ -114,11 +119,12 @@ def sweep(
         jobs=jobs,
         gpu=gpu,
         dry_run=dry_run,
+        quiet=quiet,
     )
     if as_json:
         print_json(report)
     elif not dry_run:
-        _print_report(report, folder)
+        _print_report(report, api.sweep_folder(study, out))
     raise typer.Exit(1 if report.failed and not dry_run else 0)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from budgetlm.evaluation.results import Evaluation, read_evaluations
-from budgetlm.io.files import write_text
+from budgetlm.io.files import read_stored, write_text
 from budgetlm.io.text import plain, slug
 from budgetlm.leaderboard.board import (
     RESULTS,
@@ -44,7 +44,9 @@ class Added:
 
 
 def add(
-    run_folder: Path | str, board: Path | str | None = None, evaluation: Evaluation | None = None
+    run_folder: Path | str,
+    board: Path | str | None = None,
+    evaluation: Evaluation | Path | str | None = None,
 ) -> Added:
     """Verify a run and write its file into the board's `results/`, or raise `Rejected`.
 
@@ -52,6 +54,8 @@ def add(
     """
     folder = board_folder(board)
     run = load_run(Path(run_folder))
+    if isinstance(evaluation, Path | str):
+        evaluation = read_stored(Path(evaluation).expanduser(), Evaluation)
     submission = from_run(run, evaluation) if evaluation else _best_entry(run)
     text = submission.model_dump_json(indent=1) + "\n"
     _, faults = examine(text.encode())
@@ -69,7 +73,9 @@ def add(
 
 
 def submit(
-    run_folder: Path | str, board: Path | str | None = None, evaluation: Evaluation | None = None
+    run_folder: Path | str,
+    board: Path | str | None = None,
+    evaluation: Evaluation | Path | str | None = None,
 ) -> Path:
     """`add`, then log the track and the next step. Returns the file that was written."""
     added = add(run_folder, board, evaluation)

@@ -12,12 +12,13 @@ from budgetlm.data.config import DataConfig
 from budgetlm.data.disk import size_text
 from budgetlm.data.readers.sources import Sources, as_list
 from budgetlm.errors import UserError
+from budgetlm.io.files import cache_folder, content_hash, write_stored
 from budgetlm.io.text import compact, in_full
 from budgetlm.model.counting import Params
 from budgetlm.planning import probes
 from budgetlm.planning.corpus_needs import Needs, corpus_needs
 from budgetlm.recipe import Recipe
-from budgetlm.recipe.files import Overrides, load_table, override_flags
+from budgetlm.recipe.files import Overrides, RecipeSource, load_table, override_flags
 from budgetlm.recipe.sizing import (
     SHAPES,
     STATE_BYTES_PER_PARAM,
@@ -61,7 +62,7 @@ def plan(
     minutes: float | None = None,
     seconds: float | None = None,
     tokens: int | None = None,
-    recipe: str | Path = "default",
+    recipe: RecipeSource = "default",
     overrides: Overrides = None,
     gpu: str | None = None,
     device: str = "auto",
@@ -203,7 +204,7 @@ def _by_study(
 
 def _command(
     budget: Budget,
-    recipe: str | Path,
+    recipe: RecipeSource,
     overrides: Overrides,
     data: Sources | None,
     device: str,
@@ -212,11 +213,21 @@ def _command(
 ) -> str:
     unit, amount = budget_flag(budget.seconds, budget.tokens)
     words = ["budgetlm", "train", f"--{unit}", amount]
-    words += ["--recipe", str(recipe)] * (recipe != "default")
-    words += ["--device", device] * (device != "auto")
+    if recipe != "default":
+        words += ["--recipe", str(_saved(recipe) if isinstance(recipe, Recipe) else recipe)]
+    if device != "auto":
+        words += ["--device", device]
     words += [word for source in as_list(data) for word in ("--data", source)]
     words += override_flags(overrides)
     if sized.recipe != usual.recipe:
         model = sized.recipe.model
         words += override_flags({"model.depth": model.depth, "model.width": model.width})
     return shlex.join(words)
+
+
+def _saved(recipe: Recipe) -> Path:
+    """Write a recipe into the cache, so that a command can name it."""
+    path = cache_folder() / "recipes" / f"{content_hash(recipe.model_dump(mode='json'))}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_stored(path, recipe)
+    return path

@@ -43,7 +43,7 @@ Sizes = dict[tuple[str, Budget], Sized]
 
 def sweep(
     study: str | Path,
-    out: str | Path,
+    out: str | Path | None = None,
     *,
     data: Sources | None = None,
     eval_data: str | Path | None = None,
@@ -62,7 +62,7 @@ def sweep(
     `jobs` is the most runs at once, in a cluster's queue or side by side on a CPU.
     """
     with nullcontext() if quiet else messages_shown():
-        path, folder = find_study(study), Path(out).expanduser().resolve()
+        path, folder = find_study(study), sweep_folder(study, out).expanduser().resolve()
         definition = read_study(path)
         executor, spec = _executor(
             device, definition.precision, cluster, cluster_options, jobs, gpu
@@ -105,6 +105,13 @@ def sweep(
                 work_through(folder, plan, executor, {k: v.seconds for k, v in sizes.items()})
                 log.info("The sweep took %s.", duration(time.monotonic() - began))
         return summarise(folder, plan).model_copy(update={"expected_s": seconds})
+
+
+def sweep_folder(study: str | Path, out: str | Path | None) -> Path:
+    """Return `out`, or else a folder under `sweeps/` that is named for the study."""
+    if out is not None:
+        return Path(out)
+    return Path("sweeps") / "-".join(Path(study).with_suffix("").parts[-2:]).strip("./-")
 
 
 def _executor(

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import cast, get_args
 
 from budgetlm.errors import UserError, suggest
@@ -10,7 +9,7 @@ from budgetlm.model.architecture import MOST_DEPTH
 from budgetlm.model.counting import Params
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.description import describe
-from budgetlm.recipe.files import Overrides
+from budgetlm.recipe.files import Overrides, RecipeSource
 from budgetlm.spec import Spec
 from budgetlm.studies.shapes import Trade, matched, non_embedding, shape_of, validated
 
@@ -38,7 +37,7 @@ class Family(Spec):
 
 
 def match(
-    recipe: str | Path = "default",
+    recipe: RecipeSource = "default",
     *,
     depths: Sequence[int],
     trade: str = "ffn",
