@@ -1,4 +1,4 @@
-"""Statistics over seeds: intervals, verdicts and ranks. Plain numbers in, and no torch."""
+"""Statistics over seeds: intervals, verdicts and ranks. Nothing here imports torch."""
 
 from budgetlm.analysis.intervals import Estimate, estimate, mean_by_seed, prediction_interval
 from budgetlm.analysis.ranks import shared_ranks

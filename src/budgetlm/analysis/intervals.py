@@ -17,10 +17,13 @@ CONFIDENCE = 0.95
 
 
 class Estimate(Spec):
+    """The mean of a measure over seeds, with its spread."""
+
     mean: float
     ci: tuple[float, float] | None
-    """None for one seed, which says nothing about the spread."""
+    """The 95% interval. It is None for one seed, which says nothing about the spread."""
     sd: float | None
+    """The standard deviation between seeds."""
     seeds: int
 
     @property
@@ -30,11 +33,12 @@ class Estimate(Spec):
 
 
 def t_quantile(degrees: float, probability: float = (1 + CONFIDENCE) / 2) -> float:
+    """Return a quantile of Student's t, by default the one for a two-sided 95% interval."""
     return float(stdtrit(degrees, probability))
 
 
 def mean_by_seed(observations: Iterable[tuple[int, float]]) -> list[float]:
-    """One value for each seed, in seed order, from (seed, value) pairs.
+    """Reduce (seed, value) pairs to one value for each seed, in seed order.
 
     Two runs of one seed share their initial weights and batches. Counting both would narrow the
     interval without new evidence.
@@ -59,7 +63,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def prediction_interval(known: Estimate, new_seeds: int) -> tuple[float, float] | None:
-    """Where the mean of `new_seeds` further seeds falls 95% of the time."""
+    """Return the range in which the mean of `new_seeds` further seeds falls 95% of the time."""
     if known.sd is None:
         return None
     margin = t_quantile(known.seeds - 1) * known.sd * math.sqrt(1 / known.seeds + 1 / new_seeds)

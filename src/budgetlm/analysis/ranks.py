@@ -9,7 +9,7 @@ from budgetlm.analysis.verdicts import difference
 def shared_ranks(
     estimates: Sequence[Estimate], *, higher_is_better: bool = True
 ) -> list[int | None]:
-    """A rank for each estimate (1, 1, 3, ...), or None for one that rests on a single seed.
+    """Rank the estimates (1, 1, 3, ...), giving None to any that rests on a single seed.
 
     "Cannot tell" is not transitive, so no ranking can join every such pair and part all others.
     Going down from the best mean, an estimate shares the current rank unless one that holds it is

@@ -15,7 +15,7 @@ from budgetlm.analysis.trends import fit_line
 from budgetlm.spec import Spec
 
 LEAST_SPAN = 1.5
-"""The largest value over the smallest. An exponent from a narrower range is noise."""
+"""The least ratio of largest to smallest value. An exponent from a narrower range is noise."""
 FEWEST_POINTS = 6
 RESAMPLES = 200
 EXPONENTS = 1e-3, 3.0
@@ -26,6 +26,7 @@ class SizeLaw(Spec):
 
     alpha: float
     ci: tuple[float, float]
+    """The 95% interval of `alpha`."""
     params: float
     loss: float
 
@@ -34,6 +35,8 @@ class SizeLaw(Spec):
 
 
 class Fitted(Spec):
+    """A fitted constant with its 95% bootstrap interval."""
+
     value: float
     ci: tuple[float, float]
 
@@ -48,8 +51,9 @@ class JointLaw(Spec):
     error: float
     """The root mean square of the points' relative deviations."""
     params: tuple[float, float]
-    """The range that was measured."""
+    """The range of non-embedding parameters that was measured."""
     tokens: tuple[float, float]
+    """The range of tokens that was measured."""
 
     def predict(self, params: float, tokens: float) -> float:
         sizes = self.alpha_n.value * (self.log10_nc.value * math.log(10) - math.log(params))
@@ -58,7 +62,7 @@ class JointLaw(Spec):
 
 
 def fit_size_law(params: Sequence[float], losses: Sequence[float]) -> SizeLaw | None:
-    """From one mean loss for each shape. None if their sizes are too few or too close."""
+    """Fit L(N) to one mean loss for each shape. Return None if the sizes are too few or close."""
     if not _spans(params) or (line := fit_line(np.log(params), np.log(losses))) is None:
         return None
     middle = float(np.mean(np.log(params)))
@@ -76,7 +80,10 @@ def fit_joint_law(
     losses: Sequence[float],
     resamples: int = RESAMPLES,
 ) -> JointLaw | None:
-    """From one mean loss for each shape and budget, since their seeds share the law's misfit."""
+    """Fit L(N, D), or return None if the points are too few or too close.
+
+    Give one mean loss for each shape and budget, since their seeds share the law's misfit.
+    """
     if len(losses) < FEWEST_POINTS or not (_spans(params) and _spans(tokens, fewest=2)):
         return None
     log_n, log_d, log_l = np.log(params), np.log(tokens), np.log(losses)
@@ -119,7 +126,7 @@ def fit_joint_law(
 
 
 def _joined(sizes: np.ndarray | float, data: np.ndarray | float, alpha_d: float) -> np.ndarray:
-    """The log loss, from the log loss that each limit alone would give."""
+    """Combine the log losses that the size and the data would each give alone."""
     return alpha_d * np.logaddexp(sizes / alpha_d, data / alpha_d)
 
 

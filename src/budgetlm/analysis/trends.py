@@ -13,9 +13,11 @@ FEWEST_PAIRS = 4
 
 
 class Line(Spec):
+    """A straight line, fitted by least squares."""
+
     slope: float
     ci: tuple[float, float]
-    """Of the slope."""
+    """The 95% interval of the slope."""
     intercept: float
     r_squared: float
 
@@ -24,13 +26,15 @@ class Line(Spec):
 
 
 class Correlation(Spec):
+    """Spearman's rank correlation over a number of pairs."""
+
     rho: float
     p_value: float
     pairs: int
 
 
 def fit_line(xs: ArrayLike, ys: ArrayLike) -> Line | None:
-    """None for under three different xs, which leave nothing to check a line against."""
+    """Fit a line. Return None for under three different xs, which leave nothing to check it."""
     if len(np.unique(np.asarray(xs))) < 3:
         return None
     found = stats.linregress(xs, ys)
@@ -41,6 +45,7 @@ def fit_line(xs: ArrayLike, ys: ArrayLike) -> Line | None:
 
 
 def spearman(xs: Sequence[float], ys: Sequence[float]) -> Correlation | None:
+    """Correlate by rank. Return None for too few pairs, or if either side is constant."""
     if len(xs) < FEWEST_PAIRS or len(set(xs)) < 2 or len(set(ys)) < 2:
         return None
     found = stats.spearmanr(xs, ys)
@@ -48,7 +53,7 @@ def spearman(xs: Sequence[float], ys: Sequence[float]) -> Correlation | None:
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:
-    """The indexes of the points that no other beats on both counts. Lower is better in each."""
+    """Return the indexes of the points that no other beats on both counts. Lower is better."""
     front: list[int] = []
     for index in sorted(range(len(points)), key=points.__getitem__):
         if (

@@ -14,12 +14,12 @@ USUAL_SEEDS = 3
 
 
 class Difference(Spec):
-    """The first estimate against the second."""
+    """The gap between two estimates, and the verdict on the first."""
 
     mean: float
-    """First minus second, whichever direction is better."""
+    """The first mean minus the second, whichever direction is better."""
     ci: tuple[float, float] | None
-    """None when a side has one seed."""
+    """The gap's 95% interval, or None when a side has one seed."""
     verdict: Verdict
 
 
@@ -36,7 +36,7 @@ def difference(a: Estimate, b: Estimate, *, higher_is_better: bool = True) -> Di
 
 
 def seeds_to_settle(a: Estimate, b: Estimate) -> int | None:
-    """How many seeds a side should have in all, for an 80% chance of a verdict.
+    """Count the seeds that a side should have in all, for an 80% chance of a verdict.
 
     It takes the observed gap and spreads as true, so it is a rough guide. With one seed on a side
     there is no spread to go by, and the answer is the usual three. None means over `MOST_SEEDS`.
@@ -51,7 +51,7 @@ def seeds_to_settle(a: Estimate, b: Estimate) -> int | None:
 
 
 def _margin(sd_a: float, n_a: int, sd_b: float, n_b: int, probability: float) -> float:
-    """The wider of Welch's margin and the pooled one. With equal counts that is Welch's.
+    """Return the wider of Welch's margin and the pooled one. With equal counts that is Welch's.
 
     Pooling is too bold when one recipe is noisier. Welch is too bold when the counts are lopsided:
     it calls two seeds of a recipe different from ten more of the same about 10% of the time.

@@ -113,7 +113,9 @@ def build(board: Board = None, as_json: Json = False) -> None:
 
 def compare(
     a: Annotated[str, typer.Argument(help="A run, a result file, a folder of either, or a row.")],
-    b: Annotated[str, typer.Argument(help="The same, for the recipe to beat.")],
+    b: Annotated[
+        str, typer.Argument(help="The recipe to beat, given in any of the ways that A is.")
+    ],
     board: Board = None,
     track: Annotated[
         str | None, typer.Option(help="A track's id, or its start, for rows that are on several.")
@@ -169,7 +171,7 @@ def _print_measure(found: "MeasureComparison", lead: str) -> None:
 
 @contextmanager
 def _problems_as_json(as_json: bool) -> Iterator[None]:
-    """A rejection still answers in JSON, before it ends the command as any mistake does."""
+    """Print a rejection as JSON too, before it ends the command as any mistake does."""
     from budgetlm.leaderboard import Rejected
 
     try:

@@ -16,14 +16,16 @@ def plan(
     seconds: Seconds = None,
     tokens: Tokens = None,
     gpu: Annotated[
-        str | None, typer.Option(help="Plan for a card such as rtx4090, not for this machine.")
+        str | None, typer.Option(help="Plan for a GPU such as rtx4090, not for this machine.")
     ] = None,
     recipe: Annotated[str, typer.Option(help="A shipped recipe, a file or a run.")] = "default",
     overrides: Overrides = None,
     device: Device = "auto",
     data: Annotated[
         list[str] | None,
-        typer.Option(metavar="SRC", help="As for `train`. Text is prepared, to count it."),
+        typer.Option(
+            metavar="SRC", help="Text or a prepared corpus. Text is prepared, to count it."
+        ),
     ] = None,
     study: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Choose the size from this sweep's fit.")
@@ -32,7 +34,7 @@ def plan(
         float | None, typer.Option(help="The most parameters in all, such as 30e6.")
     ] = None,
     max_latency_ms: Annotated[
-        float | None, typer.Option(help="The longest that one row may take on --device.")
+        float | None, typer.Option(help="The longest that one sequence may take on --device.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -67,13 +69,13 @@ def plan(
             f"{compact(params.total)} parameters ({compact(params.non_embedding)} non-embedding)"
         ],
         "Steps": [
-            f"{found.recipe.batch.size:,} rows of {model.length}, {optim.kind} at {optim.lr:g}"
+            f"{found.recipe.batch.size:,} sequences of {model.length}, {optim.kind} at {optim.lr:g}"
         ],
         "Tokens": [f"about {compact(found.tokens)}, at {compact(found.tokens_per_s)} a second"],
         "Loss": [f"about {found.predicted_loss:.2f}"] if found.predicted_loss else [],
         "Latency": [f"{in_full(found.latency_ms)} ms"] if found.latency_ms else [],
         "Memory": [f"about {size_text(found.memory_bytes)}"],
-        "Data": [found.data + download * bool(found.download_bytes)],
+        "Data": [found.data + download if found.download_bytes else found.data],
         "Disk": [f"about {size_text(found.disk_bytes)}"],
         "Measured": found.measured or ["nothing"],
         "Extrapolated": found.extrapolated,

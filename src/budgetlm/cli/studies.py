@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 
 def match(
-    depths: Annotated[str, typer.Option(help="Such as 2,4,8.")],
-    recipe: Annotated[str, typer.Option(help="Its parameters are the target.")] = "default",
+    depths: Annotated[str, typer.Option(help="The depths, such as 2,4,8.")],
+    recipe: Annotated[str, typer.Option(help="The recipe to match.")] = "default",
     trade: Annotated[str, typer.Option(help="What pays for depth: ffn or width.")] = "ffn",
     overrides: Overrides = None,
     hours: Hours = None,
@@ -62,14 +62,16 @@ def match(
 def sweep(
     study: Annotated[
         str | None,
-        typer.Argument(metavar="[STUDY]", help="A shipped study or a TOML file. None lists them."),
+        typer.Argument(
+            metavar="[STUDY]", help="A shipped study or a TOML file. Omit it to list them."
+        ),
     ] = None,
     out: Annotated[
         Path | None,
         typer.Option(help="The folder; the same one carries on (default: sweeps/NAME)."),
     ] = None,
     data: Annotated[
-        list[str] | None, typer.Option(metavar="SRC", help="Instead of the study's text.")
+        list[str] | None, typer.Option(metavar="SRC", help="Text to use instead of the study's.")
     ] = None,
     eval_data: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A folder of tasks, instead of downloads.")
@@ -82,7 +84,11 @@ def sweep(
     ] = None,
     cluster_options: Annotated[
         list[str] | None,
-        typer.Option("--cluster-set", metavar="KEY=VALUE", help="Such as slurm_partition=gpu."),
+        typer.Option(
+            "--cluster-set",
+            metavar="KEY=VALUE",
+            help="An option for submitit, such as slurm_partition=gpu.",
+        ),
     ] = None,
     jobs: Annotated[
         int | None,
@@ -104,7 +110,10 @@ def sweep(
     if study is None:
         names = definition.shipped_studies()
         about = [[n, definition.read_study(definition.find_study(n)).description] for n in names]
-        print_json({"studies": names}) if as_json else _print_table(about, words=2)
+        if as_json:
+            print_json({"studies": names})
+        else:
+            _print_table(about, words=2)
         return
     if quiet:
         logging.getLogger("budgetlm").setLevel(logging.WARNING)
@@ -133,7 +142,7 @@ def _print_report(report: "StudyReport", folder: Path) -> None:
 
     lines = [["budget", "recipe", "seeds", *report.measures]]
     for row in report.rows:
-        seeds = f"{row.seeds}" + f" ({row.diverged} diverged)" * bool(row.diverged)
+        seeds = f"{row.seeds} ({row.diverged} diverged)" if row.diverged else str(row.seeds)
         cells = (cell_text(row.measures.get(name), name) for name in report.measures)
         lines.append([row.budget, row.recipe, seeds, *cells])
     if report.rows:
@@ -152,7 +161,7 @@ def _print_report(report: "StudyReport", folder: Path) -> None:
 
 
 def _print_table(lines: list[list[str]], words: int) -> None:
-    """The first `words` columns are text, and the rest numbers."""
+    """Print aligned columns. The first `words` of them are text, and the rest numbers."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (

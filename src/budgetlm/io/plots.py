@@ -46,7 +46,7 @@ def look_at(index: int) -> Look:
 
 
 def svg(draw: Callable[[Axes], None], scale: float = 1) -> str:
-    """`scale` enlarges the plot, but not its text."""
+    """Draw one plot and return it as SVG. `scale` enlarges the plot, but not its text."""
     with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(4.6 * scale, 3.0 * scale))
         figure.subplots_adjust(left=0.14 / scale, right=0.97, bottom=0.16 / scale, top=0.97)
@@ -57,7 +57,7 @@ def svg(draw: Callable[[Axes], None], scale: float = 1) -> str:
 
 
 def time_unit(longest_s: float) -> tuple[str, int]:
-    """A unit for an axis, and its length in seconds."""
+    """Choose a unit for a time axis. Return its name and its length in seconds."""
     return ("h", 3600) if longest_s > 7200 else ("min", 60) if longest_s > 240 else ("s", 1)
 
 

@@ -21,7 +21,7 @@ RERUNS = "reruns.toml"
 
 
 class Reruns(Stored):
-    """The runs that maintainers made to check a row. A submission cannot claim this for itself."""
+    """The runs that maintainers made to check a row. A submission cannot claim to be one."""
 
     run_ids: list[str] = Field(default_factory=list)
 
@@ -36,24 +36,32 @@ class Rejected(UserError):
 
 @dataclass
 class Verified:
+    """The results that passed verification, and the problems of those that did not."""
+
     runs: dict[Path, Submission] = field(default_factory=dict)
-    """The files that passed."""
+    """The results that passed, by file."""
     reruns: list[str] = field(default_factory=list)
+    """The ids of the runs that maintainers made to check a row."""
     problems: list[str] = field(default_factory=list)
+    """One line for each problem. It is empty if all is well."""
 
     def report(self, path: Path, cause: object) -> None:
+        """Record a problem with a file."""
         self.problems.append(plain(f"{path}: {cause}"))
 
     def raise_problems(self) -> None:
+        """Raise `Rejected` if there is any problem."""
         if self.problems:
             raise Rejected(self.problems)
 
     def tables(self) -> list[Standings]:
+        """Rank the results, with one table for each track, or raise `Rejected`."""
         self.raise_problems()
         return standings(self.runs.values(), self.reruns)
 
 
 def board_folder(board: Path | str | None) -> Path:
+    """Return the board's folder, which need not exist yet."""
     folder = DEFAULT_BOARD if board is None else Path(board).expanduser()
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give --board a folder, which may be new or empty.")
@@ -71,7 +79,7 @@ def existing_board(board: Path | str | None) -> Path:
 
 
 def result_files(board: Path) -> list[Path]:
-    """Everything in `results/` but hidden files, such as one that is still being written."""
+    """List everything in `results/` but hidden files, such as one that is still being written."""
     return sorted((board / RESULTS).glob("[!.]*"))
 
 
@@ -101,13 +109,13 @@ def verify(
 
 
 def identities(run: Submission) -> list[str]:
-    """A run's id, and its measurements, which stay the same in a copy with a new id and seed."""
+    """Return a run's id, and a hash of its measurements that survives a new id and seed."""
     result = run.result
     return [f"id {result.run_id}", content_hash([result.train_s, result.tokens, result.val_loss])]
 
 
 def known_runs(board: Path, leaving_out: Iterable[Path] = ()) -> dict[str, Path]:
-    """The board's files by each of their identities. Broken ones are not the newcomer's fault."""
+    """Map each identity on the board to its file, skipping files that are broken."""
     skipped = {path.resolve() for path in leaving_out}
     known: dict[str, Path] = {}
     for path in result_files(board):
@@ -126,6 +134,7 @@ def duplicate_of(path: Path) -> str:
 
 
 def check_files(paths: Iterable[Path], known: dict[str, Path], verified: Verified) -> None:
+    """Check each file, and that it repeats no known or earlier run. Record it in `verified`."""
     for path in paths:
         try:
             run, causes = examine(read_bytes(path))

@@ -13,6 +13,8 @@ from budgetlm.runs.schema import Result
 
 @dataclass(frozen=True)
 class Chart:
+    """One plot of the page, with its text."""
+
     title: str
     caption: str
     svg: str
@@ -24,6 +26,7 @@ def looks(table: Standings) -> list[tuple[BoardRow, Look]]:
 
 
 def charts(table: Standings) -> Iterator[Chart]:
+    """Draw a track's four plots."""
     measure = "Average" if table.track.scoring else "Validation loss"
     yield Chart(
         "Loss against wall-clock time",
@@ -44,7 +47,7 @@ def charts(table: Standings) -> Iterator[Chart]:
     )
     yield Chart(
         f"{measure} against latency",
-        "Latency is one forward pass over one row, uncompiled, on the training device.",
+        "Latency is one forward pass over one sequence, uncompiled, on the training device.",
         svg(lambda axes: _scores(axes, table, measure, "Latency (ms)", lambda row: row.latency_ms)),
     )
 

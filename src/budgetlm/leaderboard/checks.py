@@ -22,7 +22,7 @@ _PATH = re.compile(r"(?:^|[\s\"'(=])(?:/\w[\w.-]*/|~/|[A-Za-z]:[\\/]|\\\\\w)[\w.
 
 
 def examine(content: bytes) -> tuple[Submission, list[str]]:
-    """The submission and its faults. Raises UserError for a file that is not one at all."""
+    """Parse a submission and list its faults. Raise UserError for a file that is not one."""
     run, data = parse(content)
     faults = [*_status(run.result), *_ranges(run), *_text(run, data)]
     if not faults:  # The rest divide by numbers that these have checked.
@@ -73,6 +73,7 @@ def _text(run: Submission, data: dict[str, Any]) -> Iterator[str]:
 
 
 def overruns(result: Result) -> Iterator[str]:
+    """Yield a line if the run spent more than its budget."""
     # The last step is started on a forecast, and may end a little late.
     budget_s = result.budget_s
     if budget_s and result.train_s > budget_s + min(max(budget_s / 100, 0.5), 60):

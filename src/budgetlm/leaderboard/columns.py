@@ -11,14 +11,16 @@ from budgetlm.leaderboard.standings import BoardRow, Standings
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a track's table."""
+
     title: str
     value: Callable[[BoardRow], float]
-    """What it sorts by."""
+    """The number by which the page sorts the rows."""
     text: Callable[[BoardRow], str]
     highest_first: bool = True
 
 
-def _plain(title: str, value: Callable[[BoardRow], float], text: Callable[[float], str]) -> Column:
+def _number(title: str, value: Callable[[BoardRow], float], text: Callable[[float], str]) -> Column:
     return Column(title, value, lambda row: text(value(row)))
 
 
@@ -36,16 +38,17 @@ _OTHERS = (
         lambda row: cell_text(row.val_loss, LOSS),
         highest_first=False,
     ),
-    _plain("Seeds", lambda row: row.val_loss.seeds, _whole),
-    _plain("Params", lambda row: row.params, compact),
-    _plain("Tokens", lambda row: row.typical("tokens"), compact),
-    _plain("Steps", lambda row: row.typical("steps"), _whole),
-    _plain("Tokens/s", lambda row: row.typical("tokens_per_s"), _whole),
-    _plain("Reference time", lambda row: row.reference_s, duration),
+    _number("Seeds", lambda row: row.val_loss.seeds, _whole),
+    _number("Params", lambda row: row.params, compact),
+    _number("Tokens", lambda row: row.typical("tokens"), compact),
+    _number("Steps", lambda row: row.typical("steps"), _whole),
+    _number("Tokens/s", lambda row: row.typical("tokens_per_s"), _whole),
+    _number("Reference time", lambda row: row.reference_s, duration),
 )
 
 
 def columns(table: Standings) -> tuple[Column, ...]:
+    """Return the columns that follow a row's rank and name."""
     return (_AVERAGE, *_OTHERS) if table.track.scoring else _OTHERS
 
 

@@ -1,4 +1,4 @@
-"""What a side of `compare` names: a run, a result file, a folder of either, or a board's row."""
+"""Read a side of `compare`: a run, a result file, a folder of either, or a board's row."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +16,7 @@ Versions = list[Submission]
 
 
 def read_side(name: Path | str, board: Path | str | None) -> tuple[list[Versions], bool]:
-    """The runs, and whether they came from the board and so may span its tracks."""
+    """Return a side's runs, and whether they came from the board and so may span its tracks."""
     path = Path(name).expanduser()
     if not path.exists():
         return [_versions(run) for run in _board_runs(str(name), board)], True
@@ -73,7 +73,7 @@ def _board_runs(name: str, board: Path | str | None) -> list[Submission]:
 
 
 def _is_called(row: BoardRow, name: str) -> bool:
-    """By its name, or by `name@` and the start of its hash."""
+    """Say whether `name` is the row's name, or `name@` and the start of its hash."""
     called, at, start = name.rpartition("@")
     hashes = (run.result.recipe_hash for run in row.runs)
     by_hash = bool(at) and called in ("", row.name) and any(h.startswith(start) for h in hashes)

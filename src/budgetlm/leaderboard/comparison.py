@@ -19,32 +19,42 @@ from budgetlm.spec import Spec
 
 
 class Side(Spec):
+    """One recipe's mean over its seeds, with the 95% interval."""
+
     name: str
     mean: float
     ci: tuple[float, float] | None
     seeds: int
     more_seeds: int | None
-    """For an 80% chance of a verdict, if the gap is what it seems. 0 once there is a verdict, and
-    None if a thousand would not do."""
+    """The further seeds that give an 80% chance of a verdict, if the gap is what it seems.
+
+    It is 0 once there is a verdict, and None if a thousand would not do.
+    """
 
 
 class MeasureComparison(Spec):
+    """Two recipes, compared on one measure."""
+
     measure: Measure
     rows: tuple[Side, Side]
     difference: float
-    """The first side minus the second."""
+    """The first side's mean minus the second's."""
     ci: tuple[float, float] | None
-    """None when a side has one seed."""
+    """The difference's 95% interval, or None when a side has one seed."""
     verdict: Verdict
-    """On the first side."""
+    """Whether the first side is better or worse than the second."""
 
 
 class Comparison(MeasureComparison):
+    """The verdict on two recipes of one track."""
+
     track: str
+    """The track's id."""
     track_title: str
     val_loss: MeasureComparison | None
-    """The proxy's own finding, when the verdict rests on the downstream average."""
+    """The comparison of validation losses, when the verdict rests on the downstream average."""
     notes: list[str]
+    """Anything that weakens the verdict, such as a slow machine."""
 
 
 def compare(
@@ -67,7 +77,7 @@ def compare(
     found = [(str(name), *read_side(name, board)) for name in (a, b)]
     if track is not None:
         found = [(name, _on_track(name, runs, track), spans) for name, runs, spans in found]
-    ours, theirs = (_offers(*side, scored=measure != "val_loss") for side in found)
+    ours, theirs = (_by_track(*side, scored=measure != "val_loss") for side in found)
     shared = _shared_track(ours, theirs, ambiguous=all(spans for _, _, spans in found))
     scored = shared.scoring is not None
     if measure == "average" and not scored:
@@ -92,19 +102,24 @@ def _on_track(name: str, runs: list[Versions], wanted: str) -> list[Versions]:
     return [[*chosen, run[-1]] for chosen, run in zip(kept, runs, strict=True) if chosen]
 
 
-def _offers(
+def _by_track(
     name: str, runs: list[Versions], spans: bool, scored: bool
 ) -> dict[Track, list[Submission]]:
-    """The tracks that a side can stand on. A folder stands only where all of its runs do."""
+    """Group a side's runs by the tracks on which it can be compared.
+
+    Rows of a board may span tracks. A folder can be compared only where all of its runs can.
+    """
     entries = [run[:-1] if scored and run[0].evaluation else run[-1:] for run in runs]
-    offers: dict[Track, list[Submission]] = {}
+    by_track: dict[Track, list[Submission]] = {}
     for run in entries:
         for track, newest in {track_of(each): each for each in reversed(run)}.items():
-            offers.setdefault(track, []).append(newest)
+            by_track.setdefault(track, []).append(newest)
     if spans:
-        return offers
+        return by_track
     newest_first = dict.fromkeys(map(track_of, entries[0]))
-    if whole := {track: offers[track] for track in newest_first if len(offers[track]) == len(runs)}:
+    if whole := {
+        track: by_track[track] for track in newest_first if len(by_track[track]) == len(runs)
+    }:
         return whole
     usual = track_of(entries[0][0])
     odd = next(run for run in entries if usual not in map(track_of, run))
@@ -165,6 +180,7 @@ def _compare_on(a: list[Submission], b: list[Submission], measure: Measure) -> M
 
 
 def _notes(a: list[Submission], b: list[Submission]) -> Iterator[str]:
+    """Yield whatever weakens the verdict."""
     runs = {run.result.run_id: run for run in a + b}
     if len(runs) < len(a) + len(b):
         yield "Some runs are on both sides."

@@ -26,12 +26,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Added:
+    """The file that `add` wrote, and the track that the run entered."""
+
     file: Path
     track: Track
     replaced: bool
     """Whether the run was there already, perhaps with another evaluation."""
 
     def summary(self) -> str:
+        """Describe the entry and the next step, for the terminal."""
         lines = [
             f"{'Updated' if self.replaced else 'Added'} {self.file}",
             f"Track {track_id(self.track)}: {track_title(self.track)}",
@@ -50,7 +53,8 @@ def add(
 ) -> Added:
     """Verify a run and write its file into the board's `results/`, or raise `Rejected`.
 
-    Without `evaluation` it takes the run's newest, preferring one that enters an official track.
+    `evaluation` is one of the run's evaluations, or its file. By default it is the newest,
+    preferring one that enters an official track.
     """
     folder = board_folder(board)
     run = load_run(Path(run_folder))
@@ -77,7 +81,7 @@ def submit(
     board: Path | str | None = None,
     evaluation: Evaluation | Path | str | None = None,
 ) -> Path:
-    """`add`, then log the track and the next step. Returns the file that was written."""
+    """Call `add`, log the track and the next step, and return the file that was written."""
     added = add(run_folder, board, evaluation)
     log.info("%s", added.summary())
     return added.file

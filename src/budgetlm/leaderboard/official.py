@@ -17,14 +17,17 @@ _DEVICES = {"cpu": "CPU", "cuda": "GPU"}
 
 
 class OfficialCorpus(Spec):
+    """A corpus on which official tracks train."""
+
     name: str
     data: str
-    """What `train --data` takes."""
+    """The value for `train --data`."""
     tokenizer: str | None = None
-    """What `train --tokenizer` takes, if the default would give another fingerprint."""
+    """The value for `train --tokenizer`, if the default would give another fingerprint."""
     prepare: str | None = None
+    """The command that prepares it, if one is needed."""
     fingerprint: str | None = None
-    """None until a maintainer has prepared it."""
+    """It is None until a maintainer has prepared the corpus."""
 
     @property
     def flags(self) -> str:
@@ -35,16 +38,19 @@ class OfficialCorpus(Spec):
 
 
 class OfficialTrack(Spec):
+    """A device, budget, corpus and evaluation that the board invites results for."""
+
     id: str
     device: Literal["cpu", "cuda"]
     budget_s: Positive
     corpus: str
     protocol: str
     tasks: list[str] | None = None
-    """None for those that the protocol runs by itself."""
+    """The tasks that are scored, or None for the protocol's usual ones."""
 
     @property
     def summary(self) -> str:
+        """The track in one sentence."""
         return (
             f"{budget_words(self.budget_s, None)} on a {_DEVICES[self.device]} with "
             f"{self.source.name}, then {', '.join(self.averaged)} under the protocol "
@@ -65,7 +71,7 @@ class OfficialTrack(Spec):
     def commands(
         self, recipe: str = "default", name: str = "mine", seed: int = 0, on: Track | None = None
     ) -> list[str]:
-        """From nothing to a result file. `on` pins the count of devices and threads."""
+        """List the commands that lead to a result file. `on` pins the devices and threads."""
         out = f"runs/{self.id}/{name}/{seed}"
         train = _train(on or self, recipe, self.source.flags, seed, out)
         tasks = f" --tasks {','.join(self.tasks)}" if self.tasks else ""
@@ -73,7 +79,7 @@ class OfficialTrack(Spec):
         return [*filter(None, [self.source.prepare]), train, evaluate]
 
     def departures(self, track: Track) -> Iterator[str]:
-        """How `track`, with this device and budget, fails to be this one."""
+        """Yield each way in which a track with this device and budget differs from this one."""
         corpus = known_corpus(track)
         if corpus != self.source and (corpus or self.source.fingerprint):
             yield f"{self.id} trains on {self.source.name} ({self.source.flags})"
@@ -110,19 +116,22 @@ def _listing() -> _Listing:
 
 
 def official_tracks() -> list[OfficialTrack]:
+    """List the official tracks."""
     return list(_listing().tracks)
 
 
 def task_fingerprints() -> dict[str, str]:
+    """Return the fingerprint of each task's official data, where one is pinned."""
     return _listing().task_fingerprints
 
 
 def known_corpus(track: Track) -> OfficialCorpus | None:
+    """Return the official corpus that has the track's fingerprint, if there is one."""
     return next((c for c in _listing().corpora.values() if c.fingerprint == track.corpus), None)
 
 
 def departures(track: Track) -> list[str]:
-    """Why a track is not official. Empty if it is."""
+    """List the reasons why a track is not official. An official track has none."""
     if track.continued_from:
         return ["official tracks train from scratch"]
     if nearest := _nearest(track):
@@ -131,11 +140,12 @@ def departures(track: Track) -> list[str]:
 
 
 def official_track(track: Track) -> OfficialTrack | None:
+    """Return the official track that a track belongs to, if any."""
     return None if departures(track) else _nearest(track)
 
 
 def caveats(track: Track) -> list[str]:
-    """Sentences that a reader of the track's table should see."""
+    """List the warnings that a reader of the track's table should see."""
     entered = official_track(track)
     if entered is None:
         return [f"This track is unofficial: {'; '.join(departures(track))}."]
@@ -157,7 +167,10 @@ def track_title(track: Track) -> str:
 
 
 def commands_to_repeat(track: Track, recipe: str, name: str, seed: int) -> list[str]:
-    """They hold no submitted text, provided that `recipe` and `name` hold none."""
+    """List the commands that add a seed to a row.
+
+    They hold no submitted text, provided that `recipe` and `name` hold none.
+    """
     if entered := official_track(track):
         return entered.commands(recipe, name, seed, on=track)
     corpus = known_corpus(track)

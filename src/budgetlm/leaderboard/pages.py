@@ -26,6 +26,8 @@ RECIPES = "recipes"
 
 @dataclass(frozen=True)
 class Built:
+    """The pages that `build` wrote, and the tables in them."""
+
     files: list[Path]
     tables: list[Standings]
 

@@ -24,20 +24,23 @@ class BoardRow:
 
     runs: list[Submission]
     average: Estimate | None
+    """The downstream average, or None on a track without evaluations."""
     val_loss: Estimate
     status: Status
     speeds: dict[str, float]
-    """Each run's machine against the track's typical one, by run id."""
+    """The speed of each run's machine relative to the track's typical one, by run id."""
     reference_s_per_token: float
     rank: int | None = None
+    """Rows that cannot be told apart share a rank. A row with one seed has none."""
 
     @property
     def name(self) -> str:
+        """The name that most of its runs give the recipe."""
         return commonest_name(self.runs)
 
     @property
     def hash(self) -> str:
-        """As its first run stored it, so that no later release changes it."""
+        """The recipe's hash as its first run stored it, so that no later release changes it."""
         return self.runs[0].result.recipe_hash
 
     @property
@@ -46,6 +49,7 @@ class BoardRow:
 
     @property
     def ranked_on(self) -> Estimate:
+        """The downstream average, or the validation loss on a track without evaluations."""
         return self.average or self.val_loss
 
     @property
@@ -58,6 +62,7 @@ class BoardRow:
 
     @property
     def reference_s(self) -> float:
+        """The time that its tokens would take on the track's typical machine."""
         return self.typical("tokens") * self.reference_s_per_token
 
     @property
@@ -91,12 +96,14 @@ class BoardRow:
 
 @dataclass(frozen=True)
 class Standings:
+    """The table of one track."""
+
     track: Track
     rows: list[BoardRow]
-    """Best first, and provisional rows last."""
+    """The rows, best first, with the provisional ones last."""
 
     def ties(self, row: BoardRow) -> list[BoardRow]:
-        """The ranked rows that `row` cannot be told from, whichever rank they hold."""
+        """List the ranked rows that `row` cannot be told from, whichever rank they hold."""
         others = [each for each in self.rows if each is not row and each.rank and row.rank]
         return [
             each
@@ -106,7 +113,7 @@ class Standings:
 
 
 def standings(runs: Iterable[Submission], reruns: Collection[str] = ()) -> list[Standings]:
-    """`reruns` are the ids of the runs that the board's maintainers made themselves."""
+    """Build each track's table. `reruns` are the ids of the maintainers' own runs."""
     by_track = defaultdict(list)
     for run in sorted(runs, key=lambda run: (run.result.seed, run.result.run_id)):
         by_track[track_of(run)].append(run)
@@ -136,7 +143,7 @@ def commonest_name(runs: Iterable[Submission]) -> str:
 
 
 def label_of(runs: Sequence[Submission]) -> str:
-    """Anyone can name a recipe anything, so the hash goes wherever the name does."""
+    """Return `name@hash`. Anyone can name a recipe anything, so the name never goes alone."""
     return f"{commonest_name(runs)}@{runs[0].result.recipe_hash[:8]}"
 
 
@@ -175,7 +182,7 @@ def _reference_s_per_token(runs: Sequence[Submission], speeds: dict[str, float])
 
 
 def _status(runs: Sequence[Submission], reruns: Collection[str], measure: Measure) -> Status:
-    """Reproduced means that the reruns did no worse than the submitted seeds predict."""
+    """Call a row reproduced if its reruns did no worse than the submitted seeds predict."""
     repeated = [run for run in runs if run.result.run_id in reruns]
     claimed = [run for run in runs if run.result.run_id not in reruns]
     if not repeated or not claimed:

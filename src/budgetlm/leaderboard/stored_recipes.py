@@ -17,7 +17,7 @@ MAX_PARAMS = 10**10
 
 
 def rebuild(stored: dict[str, Any]) -> Recipe:
-    """Validating builds the model without its weights, so the limits on effort come first."""
+    """Validate a stored recipe. That builds its model without weights, so limits come first."""
     text = json.dumps(stored, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     if len(text.encode()) > MAX_RECIPE_BYTES:
         raise UserError(f"The recipe is too large: the limit is {MAX_RECIPE_BYTES // 1024} KiB.")
@@ -29,7 +29,7 @@ def rebuild(stored: dict[str, Any]) -> Recipe:
 
 
 def present_hash(stored: dict[str, Any]) -> str:
-    """The hash with today's defaults filled in, which a run of the same recipe gets today."""
+    """Hash a recipe with today's defaults filled in, as a new run of it would."""
     return recipe_hash(rebuild(stored).model_dump(mode="json"))
 
 

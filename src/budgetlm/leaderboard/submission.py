@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 
 class Point(Spec):
+    """One point of a run's loss curve."""
+
     step: int
     train_s: float
     tokens: int
@@ -37,21 +39,25 @@ class Point(Spec):
 
 
 class Submission(Stored):
+    """A run as the board stores it."""
+
     recipe: dict[str, Any]
-    """Exactly as the run stored it. A later release's defaults would change its hash."""
+    """The recipe exactly as the run stored it. A later release's defaults would change its hash."""
     result: Result
     curve: Annotated[list[Point], Field(max_length=MAX_POINTS)]
     evaluation: Evaluation | None
     environment: Environment
     checksum: str
-    """Hashes the rest of the file. It shows an edit by hand, and is no signature."""
+    """A hash of the rest of the file. It shows an edit by hand, and is no signature."""
 
 
 def checksum(data: dict[str, Any]) -> str:
+    """Hash a submission's JSON, without its checksum."""
     return content_hash({key: value for key, value in data.items() if key != "checksum"})
 
 
 def from_run(run: Run, evaluation: Evaluation | None) -> Submission:
+    """Make the submission of a run, with one of its evaluations or none."""
     unsealed = Submission(
         recipe=_as_stored(run),
         result=run.result,
@@ -69,7 +75,7 @@ def _as_stored(run: Run) -> dict[str, Any]:
 
 
 def thinned(metrics: Sequence[Metric]) -> list[Point]:
-    """Evenly spaced lines. Those with a validation loss are rare, so they are thinned apart."""
+    """Keep evenly spaced points, choosing separately among the rare validated ones."""
     validated = [index for index, line in enumerate(metrics) if line.val_loss is not None]
     kept = {*_spaced(validated, 24), *_spaced(range(len(metrics)), 40)}
     fields = set(Point.model_fields)
@@ -83,7 +89,7 @@ def _spaced(items: Sequence[T], most: int) -> Sequence[T]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """A stranger's file, which may be a link to anywhere or have no end."""
+    """Read a stranger's file, which may be a link to anywhere or have no end."""
     if path.is_symlink():
         raise UserError("It is a link. Put the file itself there.")
     if not path.is_file():
@@ -96,7 +102,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def parse(content: bytes) -> tuple[Submission, dict[str, Any]]:
-    """The submission, and its JSON as written. Nothing in it is imported, opened or run."""
+    """Return the submission and its JSON as written. Nothing in it is imported, opened or run."""
     try:
         text = content.decode("utf-8-sig")
         data = json.loads(text, object_pairs_hook=_without_repeats)
@@ -129,7 +135,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Every key and plain value in JSON data, with its dotted place."""
+    """Yield every key and plain value in JSON data, each with its dotted place."""
     place = ".".join(path)[:120]
     if len(path) > MAX_NESTING:
         raise UserError(f"{place} is nested more than {MAX_NESTING} deep.")

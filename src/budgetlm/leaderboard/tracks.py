@@ -11,6 +11,8 @@ from budgetlm.leaderboard.submission import Submission
 
 
 class ScoredTask(NamedTuple):
+    """A task in a track's average, with the fingerprint of its data."""
+
     name: str
     metric: str
     fingerprint: str
@@ -26,7 +28,7 @@ class Scoring:
     version: int
     settings_hash: str
     tasks: tuple[ScoredTask, ...]
-    """Only those in the average, so that leaving a weak one out moves a run to another track."""
+    """Only the averaged tasks, so that leaving a weak one out moves a run to another track."""
 
     def facts(self) -> dict[str, str]:
         return {
@@ -38,18 +40,21 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Track:
+    """The device, budget, corpus and evaluation that comparable runs share."""
+
     device: str
     device_name: str
     devices: int
     threads: int | None
-    """Of each process on a CPU. None on a GPU."""
+    """The threads of each process on a CPU, or None on a GPU."""
     budget_s: float | None
     budget_tokens: int | None
     corpus: str
+    """The corpus's fingerprint."""
     scoring: Scoring | None
-    """None for runs that were not evaluated. They are ranked on validation loss."""
+    """It is None for runs that were not evaluated, which are ranked on validation loss."""
     continued_from: str | None
-    """Runs that began from other weights compare only with those that began from the same."""
+    """The run whose weights these runs began from. They compare only with others that did."""
 
     @property
     def hash(self) -> str:
@@ -68,13 +73,14 @@ class Track:
 
     @property
     def order(self) -> tuple[object, ...]:
+        """The key by which the board sorts its tracks."""
         return self.device, self.budget_s or 0, self.hardware, self.scoring is None, self.hash
 
     def without_scoring(self) -> "Track":
         return replace(self, scoring=None)
 
     def facts(self) -> dict[str, str]:
-        """The track in words."""
+        """Describe each part of the track in words."""
         scoring = self.scoring.facts() if self.scoring else {"protocol": "not evaluated"}
         device = f"{self.hardware} ({self.device})"
         start = f"run {self.continued_from}" if self.continued_from else "from scratch"
@@ -108,7 +114,7 @@ def scoring_of(evaluation: Evaluation) -> Scoring:
 
 
 def differences(a: Track, b: Track) -> list[str]:
-    """A line for each thing that makes two tracks unlike."""
+    """Describe each difference between two tracks in a line."""
     ours, theirs = a.facts(), b.facts()
     unlike = [key for key in ours if key in theirs and ours[key] != theirs[key]]
     if "tasks" in unlike:

@@ -16,7 +16,7 @@ from budgetlm.io.files import cache_folder, content_hash, write_stored
 from budgetlm.io.text import compact, in_full
 from budgetlm.model.counting import Params
 from budgetlm.planning import probes
-from budgetlm.planning.corpus_needs import Needs, corpus_needs
+from budgetlm.planning.corpus_needs import CorpusNeeds, corpus_needs
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Overrides, RecipeSource, load_table, override_flags
 from budgetlm.recipe.sizing import (
@@ -36,6 +36,8 @@ from budgetlm.training.compile_policy import EXPECTED_S, REPAID_AFTER_S
 
 
 class Plan(Spec):
+    """What `train` would choose for a budget, and what that would cost."""
+
     recipe: Recipe
     params: Params
     device: str
@@ -45,15 +47,18 @@ class Plan(Spec):
     memory_bytes: int
     data: str
     download_bytes: int
-    """At most."""
+    """An upper bound on the download."""
     disk_bytes: int
     latency_ms: float | None
-    """For one row, on this machine."""
+    """The time for one sequence on this machine, if it was measured."""
     predicted_loss: float | None
-    """From a study's fit, on that study's corpus."""
+    """The loss that a study's fit predicts, on that study's corpus."""
     measured: list[str]
+    """The figures that were measured, and how."""
     extrapolated: list[str]
+    """The figures that were estimated, and how."""
     command: str
+    """The `train` command that follows the plan. A `Recipe` object is saved in the cache for it."""
 
 
 def plan(
@@ -71,9 +76,12 @@ def plan(
     max_params: float | None = None,
     max_latency_ms: float | None = None,
 ) -> Plan:
-    """Plan for this machine's `device`, which is timed, or for the GPU that `gpu` names.
+    """Work out what a budget would buy, without spending it.
 
-    `study` is a sweep's folder, whose fit then chooses the size. `data` is prepared, to count it.
+    - The plan is for this machine's `device`, which is timed, or for the GPU that `gpu` names.
+    - `data` is prepared, in order to count it.
+    - `study` is a sweep's folder, whose fit then chooses the size.
+    - `max_params` and `max_latency_ms` cap the model.
     """
     budget, table = Budget.of(hours, minutes, seconds, tokens), load_table(recipe, overrides)
     for flag, cap in ("--max-params", max_params), ("--max-latency-ms", max_latency_ms):
@@ -111,7 +119,7 @@ def plan(
         )
 
     compiled = sized.seconds >= REPAID_AFTER_S["cuda" if target.is_gpu else "cpu"]
-    compile_s = EXPECTED_S["cold"] * compiled
+    compile_s = EXPECTED_S["cold"] if compiled else 0
     if gpu is None:
         speed = probes.tokens_per_s(chosen, here)
         measured.append(f"speed: a few seconds of eager steps on {here.name}")
@@ -121,9 +129,11 @@ def plan(
         speed = sized.tokens / sized.seconds
         extrapolated.append("speed: 40% of the GPU's published rate, which small models miss")
     timed = gpu is None or max_latency_ms is not None
-    measured += [f"latency: one row, eager, on {here.name}"] * timed
+    if timed:
+        measured.append(f"latency: one sequence, eager, on {here.name}")
     extrapolated.append("memory: from shallow copies, without Python's or the driver's own")
-    extrapolated += ["download and disk: from typical English text"] * bool(needs.download_bytes)
+    if needs.download_bytes:
+        extrapolated.append("download and disk: from typical English text")
     probe = here if gpu is None else Hardware(here.device, "bf16")
     return Plan(
         recipe=chosen,
@@ -145,7 +155,7 @@ def plan(
 
 
 class _Latencies(dict[str, float]):
-    """Each shape is timed once, so that noise cannot both admit and refuse it."""
+    """Times each shape only once, so that noise cannot both admit and refuse it."""
 
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
@@ -156,11 +166,11 @@ class _Latencies(dict[str, float]):
         return self[key]
 
 
-def _needs(data: Sources | None, tokens_wanted: int) -> Needs:
+def _needs(data: Sources | None, tokens_wanted: int) -> CorpusNeeds:
     if not as_list(data):
         return corpus_needs(tokens_wanted)
     corpus = corpus_for(DataConfig.of(data, tokens_wanted=tokens_wanted))
-    return Needs("your own, now prepared", len(corpus.train), corpus.vocab_size, 0, 0)
+    return CorpusNeeds("your own, now prepared", len(corpus.train), corpus.vocab_size, 0, 0)
 
 
 def _require_room(params: Params, target: DeviceSpec) -> None:
@@ -174,7 +184,10 @@ def _require_room(params: Params, target: DeviceSpec) -> None:
 def _by_study(
     folder: Path, sizer: Callable[..., Sized], target: DeviceSpec, allowed: Callable[[Recipe], bool]
 ) -> tuple[Sized, float, bool, str]:
-    """The shape with the lowest predicted loss; that loss; whether the study covers it; a note."""
+    """Choose the shape with the lowest predicted loss.
+
+    Return it, that loss, whether the study's runs cover it, and a note for the user.
+    """
     found = summarise(folder)
     if (law := found.joint_law) is None:
         raise UserError(

@@ -24,12 +24,16 @@ from budgetlm.spec import Spec
 
 
 class Check(Spec):
+    """One thing that `doctor` checked, and what it found."""
+
     name: str
     ok: bool
     detail: str
 
 
 class Diagnosis(Spec):
+    """All of `doctor`'s checks. `ok` says that each one passed."""
+
     ok: bool
     checks: list[Check]
 

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 LOCK = ".sweep.lock"
 START_S = 10.0
-"""What a run takes outside its clock: an estimate."""
+"""An estimate of the time that a run takes outside its clock."""
 CLUSTER_GPU = "a100"
 
 Sizes = dict[tuple[str, Budget], Sized]
@@ -55,22 +55,23 @@ def sweep(
     dry_run: bool = False,
     quiet: bool = False,
 ) -> StudyReport:
-    """Run a shipped study or a TOML file in the folder `out`. The same call carries on.
+    """Train and evaluate every run of a shipped study or a TOML file. The same call carries on.
 
-    `data` replaces the study's own, and `eval_data` is a folder of tasks. `cluster` is `"slurm"` or
-    submitit's `"local"`; `cluster_options` go to submitit, and `gpu` names the cluster's GPUs.
-    `jobs` is the most runs at once, in a cluster's queue or side by side on a CPU.
+    - `out` is the sweep's folder, by default `sweeps/NAME`.
+    - `data` replaces the study's own text, and `eval_data` is a folder of tasks.
+    - `cluster` is `"slurm"` or submitit's `"local"`. `cluster_options` go to submitit, and `gpu`
+      names the cluster's GPUs.
+    - `jobs` is the most runs at once, in a cluster's queue or side by side on a CPU.
+    - `dry_run` only checks and estimates, and `quiet` hides the estimate and the progress.
     """
     with nullcontext() if quiet else messages_shown():
         path, folder = find_study(study), sweep_folder(study, out).expanduser().resolve()
-        definition = read_study(path)
-        executor, spec = _executor(
-            device, definition.precision, cluster, cluster_options, jobs, gpu
-        )
-        members = members_of(definition, path.parent, spec)
-        budgets = list(dict.fromkeys(amount.budget for amount in definition.budgets))
+        wanted = read_study(path)
+        executor, spec = _executor(device, wanted.precision, cluster, cluster_options, jobs, gpu)
+        members = members_of(wanted, path.parent, spec)
+        budgets = list(dict.fromkeys(amount.budget for amount in wanted.budgets))
         sizes = {
-            (name, budget): size_roughly(table, budget, spec, 1, definition.vocab_size)
+            (name, budget): size_roughly(table, budget, spec, 1, wanted.vocab_size)
             for name, table in members.items()
             for budget in budgets
         }
@@ -80,15 +81,15 @@ def sweep(
             name=path.relative_to(STUDIES if path.is_relative_to(STUDIES) else path.parent)
             .with_suffix("")
             .as_posix(),
-            description=definition.description,
+            description=wanted.description,
             members=members,
-            once=run_once(definition, path.parent, spec),
-            published=definition.published,
+            once=run_once(wanted, path.parent, spec),
+            published=wanted.published,
             budgets=budgets,
-            seeds=definition.seed_list,
-            evaluations=definition.evaluation or [],
-            precision=definition.precision,
-            compile=definition.compile,
+            seeds=wanted.seed_list,
+            evaluations=wanted.evaluation or [],
+            precision=wanted.precision,
+            compile=wanted.compile,
             device=executor.device,
             machine=executor.machine,
             tokens_wanted=max(sized.tokens for sized in sizes.values()),
@@ -97,9 +98,9 @@ def sweep(
         plan = _continuing(plan, folder)
         seconds = _announce(plan, folder, sizes, executor)
         if not dry_run:
-            sources = data or [_beside(path, name) for name in definition.data or []]
+            sources = data or [_beside(path, name) for name in wanted.data or []]
             with _locked(folder):
-                plan = _with_data(plan, folder, sources, definition.vocab_size)
+                plan = _with_data(plan, folder, sources, wanted.vocab_size)
                 write_stored(folder / PLAN_FILE, plan)
                 began = time.monotonic()
                 work_through(folder, plan, executor, {k: v.seconds for k, v in sizes.items()})
@@ -137,12 +138,16 @@ def _executor(
 
 
 def _beside(study: Path, source: str) -> str:
+    """Resolve a path in a study relative to the study's file."""
     named = source.startswith(("builtin:", "hf://"))
     return source if named or not source else str(study.parent / Path(source).expanduser())
 
 
 def _continuing(plan: SweepPlan, folder: Path) -> SweepPlan:
-    """A study may gain recipes, budgets, seeds and evaluations. Other changes would mix runs."""
+    """Check a plan against the sweep that the folder already holds, and keep its corpus.
+
+    A study may gain recipes, budgets, seeds and evaluations. Other changes would mix runs.
+    """
     if not is_study(folder):
         if folder.is_file() or any(path.name != LOCK for path in folder.glob("*")):
             raise UserError(f"{folder} is taken. Give --out a new or empty folder.")
@@ -168,30 +173,34 @@ def _continuing(plan: SweepPlan, folder: Path) -> SweepPlan:
 
 
 def _announce(plan: SweepPlan, folder: Path, sizes: Sizes, executor: Executor) -> float:
+    """Log what is left to train, and return the seconds that it should take."""
     every = plan.trials()
     left = [trial for trial in every if read_trial(folder, trial).needs("train", plan)]
     times = [sizes[trial.member, trial.budget].seconds + START_S for trial in left]
     slots = min(executor.slots("train"), max(1, len(left)))
     total_s = sum(times) / max(1, len(left)) * math.ceil(len(left) / slots)
     counts = (plan.members, "recipe"), (plan.budgets, "budget"), (plan.seeds, "seed")
-    log.info(
-        "%s: %s make %s%s.\nTraining takes about %s in total, %s at a time on %s.%s%s",
-        plain(plan.name),
-        " x ".join(counted(len(items), noun) for items, noun in counts)
-        + f" (one for {len(plan.once)} of the recipes)" * bool(plan.once),
-        counted(len(every), "run"),
-        f", of which {len(left):,} are left" if len(left) < len(every) else "",
-        *(duration(total_s), slots, plan.machine),
-        " The time for budgets in tokens is an estimate."
-        * any(j.budget.tokens is not None for j in left),
-        " Evaluation follows, and is not counted." * bool(plan.evaluations),
-    )
+    grid = " x ".join(counted(len(items), noun) for items, noun in counts)
+    text = f"{plain(plan.name)}: {grid}"
+    if plan.once:
+        text += f" (one for {len(plan.once)} of the recipes)"
+    text += f" make {counted(len(every), 'run')}"
+    if len(left) < len(every):
+        text += f", of which {len(left):,} are left"
+    text += f".\nTraining takes about {duration(total_s)} in total, {slots} at a time"
+    text += f" on {plan.machine}."
+    if any(trial.budget.tokens is not None for trial in left):
+        text += " The time for budgets in tokens is an estimate."
+    if plan.evaluations:
+        text += " Evaluation follows, and is not counted."
+    log.info("%s", text)
     return total_s
 
 
 def _with_data(
     plan: SweepPlan, folder: Path, sources: Sources, vocab_size: int | None
 ) -> SweepPlan:
+    """Check the tasks, prepare the corpus, and record it in the plan."""
     for options in plan.evaluations:
         try:
             check_tasks(options.suite, options.tasks, options.protocol_name, plan.task_data)

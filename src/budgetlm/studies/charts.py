@@ -18,11 +18,13 @@ Place = tuple[float, StudyRow]
 
 
 def title_of(measure: str) -> str:
+    """Return a measure's name as a heading."""
     known = {LOSS: "Validation loss", "cogs": "COGS, in distribution", "glue": "GLUE average"}
     return (known | {"cogs_gen": "COGS, generalisation"}).get(measure, measure)
 
 
 def against_depth(axes: Axes, report: StudyReport, measure: str) -> None:
+    """Plot a measure against depth, with a series for each budget."""
     groups = by_budget(report.rows, measure)
     depths = sorted({row.depth for group in groups for row in group})
     places: list[Place] = []
@@ -39,10 +41,11 @@ def against_depth(axes: Axes, report: StudyReport, measure: str) -> None:
 
 
 def cost_against_depth(axes: Axes, report: StudyReport, cost: str) -> None:
+    """Plot one of `COSTS` against depth, with its fitted line."""
     depths, values = cost_points([row for row in report.rows if row.seeds], cost)
     label, shown = {
         COSTS[0]: ("Tokens/s", lambda ms: 1e6 / ms),
-        COSTS[1]: ("Milliseconds for one row", lambda ms: ms),
+        COSTS[1]: ("Milliseconds for one sequence", lambda ms: ms),
         COSTS[2]: ("Megabytes", lambda size: size / 1e6),
     }[cost]
     axes.plot(depths, shown(np.array(values)), "o", color=COLOURS[0])
@@ -57,6 +60,7 @@ def cost_against_depth(axes: Axes, report: StudyReport, cost: str) -> None:
 
 
 def front(axes: Axes, report: StudyReport, measure: str) -> None:
+    """Plot a measure against latency, with each budget's Pareto front."""
     places: list[Place] = []
     rankings = (ranking for ranking in report.rankings if ranking.measure == measure)
     for index, (rows, ranking) in enumerate(
@@ -73,6 +77,7 @@ def front(axes: Axes, report: StudyReport, measure: str) -> None:
 
 
 def against_size(axes: Axes, report: StudyReport) -> None:
+    """Plot the loss against non-embedding parameters, with each budget's power law."""
     places: list[Place] = []
     for index, (rows, fit) in enumerate(
         zip(by_budget(report.rows, LOSS), report.scaling, strict=True)
@@ -90,6 +95,7 @@ def against_size(axes: Axes, report: StudyReport) -> None:
 
 
 def against_loss(axes: Axes, report: StudyReport, measure: str) -> None:
+    """Plot a downstream score against the validation loss."""
     places: list[Place] = []
     for index, rows in enumerate(by_budget(report.rows, measure)):
         xs = [row.measures[LOSS].mean for row in rows]
@@ -99,6 +105,7 @@ def against_loss(axes: Axes, report: StudyReport, measure: str) -> None:
 
 
 def against_published(axes: Axes, report: StudyReport) -> None:
+    """Plot our losses against the published ones."""
     places: list[Place] = []
     for index, group in enumerate(by_budget(report.rows, LOSS)):
         if rows := [row for row in group if row.recipe in report.published]:
@@ -145,7 +152,10 @@ def _finish(axes: Axes, measure: str, places: Sequence[Place]) -> None:
 
 
 def _number(axes: Axes, measure: str, places: Sequence[Place]) -> None:
-    """Comes last: the labels keep clear of each other only in the layout that they were set in."""
+    """Label each point with its recipe's number.
+
+    Call it last: the labels keep clear of each other only in the layout that they were set in.
+    """
     import textalloc  # Only here, so that a run's own report works without it.
 
     axes.margins(0.1)

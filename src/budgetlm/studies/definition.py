@@ -30,6 +30,8 @@ Ratio = Annotated[float, Field(gt=0, le=2**20)]
 
 
 class Amount(Spec):
+    """One budget of a study, in one of four units."""
+
     hours: Positive | None = None
     minutes: Positive | None = None
     seconds: Positive | None = None
@@ -48,15 +50,19 @@ class Amount(Spec):
 
 
 class FamilySpec(Spec):
+    """The depths at which each recipe is trained with equal parameters, as `match` shapes it."""
+
     depths: OneOrMore[Depth]
     trade: Trade = "ffn"
 
 
 class Grid(Spec):
+    """Values of sizes and of the learning rate. Every combination is trained."""
+
     depth: OneOrMore[Depth] | None = None
     width: OneOrMore[Size] | None = None
     aspect_ratio: OneOrMore[Ratio] | None = None
-    """Width over depth."""
+    """The width divided by the depth."""
     ffn_ratio: OneOrMore[Ratio] | None = None
     heads: OneOrMore[Size] | None = None
     lr: OneOrMore[Positive] | None = None
@@ -77,7 +83,7 @@ class Grid(Spec):
 
 
 class EvalOptions(Spec):
-    """The options of `eval`."""
+    """The options of `eval` for one suite."""
 
     suite: str = "glue"
     protocol: str | None = None
@@ -95,18 +101,22 @@ class EvalOptions(Spec):
 
     @property
     def changes(self) -> dict[str, Any]:
+        """The settings that replace the protocol's own."""
         return self.model_dump(exclude={"suite", "protocol", "tasks"}, exclude_none=True)
 
     def check(self) -> None:
+        """Raise UserError for an unknown suite, task or protocol, or a bad setting."""
         find_suite(self.suite).select(self.tasks) if self.tasks else find_suite(self.suite)
         find_protocol(self.protocol_name).resolve(self.changes)
 
 
 class Study(Stored):
+    """A study's file: the recipes, budgets and seeds to train, and how to evaluate them."""
+
     description: str = ""
     recipes: OneOrMore[str] = Field(default=["default"])
     once: OneOrMore[str] | None = None
-    """More recipes, which get only the first seed."""
+    """Further recipes, which get only the first seed."""
     published: dict[str, Positive] = Field(default={})
     """Losses from a paper, by recipe, to correlate ours with."""
     overrides: dict[str, Any] = Field(default={}, alias="set")
@@ -114,7 +124,7 @@ class Study(Stored):
     family: FamilySpec | None = None
     budgets: OneOrMore[Amount]
     seeds: Any = 3
-    """A count, or a list."""
+    """A count of seeds, or a list of them."""
     data: OneOrMore[str] | None = None
     vocab_size: Count | None = None
     precision: Precision | Literal["auto"] = "auto"
@@ -159,6 +169,7 @@ def shipped_studies() -> list[str]:
 
 
 def find_study(name: str | Path) -> Path:
+    """Return the file of a shipped study's name, or of a path."""
     if (short := str(name).removeprefix("studies/")) in shipped_studies():
         return STUDIES / f"{short}.toml"
     path = Path(name).expanduser()
@@ -170,6 +181,7 @@ def find_study(name: str | Path) -> Path:
 
 
 def read_study(path: Path) -> Study:
+    """Read and check a study's file."""
     table = read_table(path, "study", "budgets = [{ minutes = 2 }]")
     try:
         study = Study.model_validate(table)

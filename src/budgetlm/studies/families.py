@@ -19,6 +19,8 @@ MOST_MEMBERS = 256
 
 
 class Shape(Spec):
+    """The sizes and parameter counts of one member of a family."""
+
     depth: int
     width: int
     ffn_width: int
@@ -28,12 +30,16 @@ class Shape(Spec):
 
 
 class Family(Spec):
+    """One recipe at several depths, with equal non-embedding parameters."""
+
     recipe: str
     trade: Trade
     target: int
     """The recipe's own count of non-embedding parameters."""
     members: list[Shape]
+    """One shape for each depth."""
     warnings: list[str]
+    """A sentence for each member whose FFN is narrower than the model."""
 
 
 def match(
@@ -48,9 +54,11 @@ def match(
     tokens: int | None = None,
     device: str = "auto",
 ) -> Family:
-    """Trade depth against `"ffn"` width (Petty et al.) or the model's `"width"` (Kaplan et al.).
+    """Shape a recipe at several depths, with equal non-embedding parameters.
 
-    A recipe that leaves its shape open is first sized for the budget, by default one hour.
+    `trade` says what pays for depth: the `"ffn"` width (Petty et al.) or the model's `"width"`
+    (Kaplan et al.). A recipe that leaves its shape open is first sized for the budget, by default
+    one hour.
     """
     if trade not in get_args(Trade):
         raise UserError(f"There is no trade {trade}. {suggest(trade, get_args(Trade))}")

@@ -1,4 +1,4 @@
-"""A sweep's findings as a page that needs no network, and its rows as CSV."""
+"""A sweep's report as a page that needs no network, and its rows as CSV."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -29,6 +29,7 @@ _FACTS = (
 
 
 def write_report(folder: Path, path: Path, mark: str) -> None:
+    """Write the page at `path`, and the CSV beside it. `mark` identifies the page as ours."""
     report, sheet = summarise(folder), path.with_suffix(".csv")
     if not report.rankings:
         raise UserError(f"No run of {folder} has finished yet. Carry on with `budgetlm sweep`.")

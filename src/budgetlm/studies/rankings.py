@@ -11,16 +11,18 @@ from budgetlm.studies.rows import StudyRow
 
 
 class Ranking(Spec):
+    """The order of the recipes on one measure under one budget."""
+
     budget: str
     measure: str
     order: list[str]
-    """Best mean first."""
+    """The recipes, with the best mean first."""
     ranks: list[int | None]
-    """Equal where recipes cannot be told apart, and None for one seed."""
+    """Their ranks: equal where recipes cannot be told apart, and None for one seed."""
     just_deep_enough: str | None
     """The shallowest recipe that is not measurably worse than the best. It needs two seeds."""
     front: list[str]
-    """Those that no other beats in both this measure and latency, quickest first."""
+    """The recipes that no other beats in both this measure and latency, quickest first."""
 
 
 class Swap(Spec):
@@ -28,16 +30,18 @@ class Swap(Spec):
 
     measure: str
     time: str
+    """The budget of time."""
     tokens: str
+    """The budget of tokens."""
     a: str
-    """The one ahead at matched time."""
+    """The recipe that is ahead at matched time."""
     b: str
     at_time: Verdict
     at_tokens: Verdict
 
 
 def rank(rows: Sequence[StudyRow], measure: str) -> Ranking:
-    """`rows` share a budget, and all have the measure."""
+    """Rank rows that share a budget and all have the measure."""
     ranked = rank_rows(rows, measure, lambda row: row.measures[measure])
     order, (best, best_rank) = [row for row, _ in ranked], ranked[0]
     enough = [
@@ -56,8 +60,9 @@ def rank(rows: Sequence[StudyRow], measure: str) -> Ranking:
     )
 
 
-def swaps(timed: Sequence[StudyRow], counted: Sequence[StudyRow], measure: str) -> list[Swap]:
-    other = {row.recipe: row for row in counted}
+def swaps(timed: Sequence[StudyRow], by_tokens: Sequence[StudyRow], measure: str) -> list[Swap]:
+    """Find the pairs whose order under a budget of time is reversed under one of tokens."""
+    other = {row.recipe: row for row in by_tokens}
     order = sorted((r for r in timed if r.recipe in other), key=lambda r: _sort_key(r, measure))
     return [
         Swap(

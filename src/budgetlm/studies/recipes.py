@@ -16,7 +16,7 @@ from budgetlm.studies.shapes import matched, non_embedding, shape_of, with_width
 
 
 def members_of(study: Study, folder: Path, device: DeviceSpec) -> dict[str, Table]:
-    """By name. What a table leaves open is sized for each budget when it runs."""
+    """Return the table of each recipe by name. Its open keys are sized for each budget later."""
     members = _members(study, [*study.recipes, *(study.once or [])], folder, device)
     if unknown := [name for name in study.published if name not in members]:
         raise UserError(
@@ -27,6 +27,7 @@ def members_of(study: Study, folder: Path, device: DeviceSpec) -> dict[str, Tabl
 
 
 def run_once(study: Study, folder: Path, device: DeviceSpec) -> list[str]:
+    """Name the members that get only the first seed."""
     return list(_members(study, study.once or [], folder, device))
 
 
@@ -39,13 +40,14 @@ def _members(
     for recipe in dict.fromkeys(recipes):
         base = load_table(find_recipe(recipe, folder), overrides)
         for words, table in _variants(study, base, device):
-            name = " ".join([*[str(base["name"])] * (several or not words), *words])
+            name = " ".join([str(base["name"]), *words] if several or not words else words)
             if members.setdefault(name, table | {"name": name}) != table | {"name": name}:
                 raise UserError(f"Two recipes are called {name}. Give one another `name`.")
     return members
 
 
 def _variants(study: Study, base: Table, device: DeviceSpec) -> Iterator[tuple[list[str], Table]]:
+    """Yield each point of the grid and family: the words that name it, and its table."""
     axes = study.grid.axes
     reference = size_roughly(base, study.budgets[0].budget, device, 1, study.vocab_size).recipe
     for values in itertools.product(*axes.values()):
@@ -71,9 +73,8 @@ def _at(point: dict[str, Any], reference: Recipe, grid: Grid) -> Recipe:
     shaped = reference if width == own.width else with_width(reference, width)
     if shaped is None:
         raise UserError(f"A width of {width} cannot be split into heads. Use a multiple of 64.")
-    ffn_width = (
-        round(point["ffn_ratio"] * width) if "ffn_ratio" in point else shaped.model.ffn_width
-    )
+    ratio = point.get("ffn_ratio")
+    ffn_width = round(ratio * width) if ratio else shaped.model.ffn_width
     shaped = shaped.with_model(depth=depth, ffn_width=max(1, ffn_width))
     if grid.equal_params:
         target = non_embedding(reference)

@@ -13,7 +13,7 @@ from budgetlm.studies.sweep_plan import Trial, TrialResult, words
 
 
 class StudyRow(Spec):
-    """`mean` and `ci` are of the validation loss. Speeds and sizes are medians over seeds."""
+    """One recipe under one budget. Speeds and sizes are medians over its seeds."""
 
     recipe: str
     number: int
@@ -28,13 +28,14 @@ class StudyRow(Spec):
     head_dim: int
     params: Params
     mean: float | None
-    """None if every run diverged."""
+    """The mean validation loss, or None if every run diverged."""
     ci: tuple[float, float] | None
+    """The 95% interval of the validation loss."""
     seeds: int
-    """Those that finished."""
+    """The number of seeds that finished."""
     diverged: int
     measures: dict[str, Estimate]
-    """`val_loss`, and each downstream score."""
+    """The estimates of `val_loss` and of each downstream score."""
     tokens: float
     train_s: float
     tokens_per_s: float
@@ -43,6 +44,7 @@ class StudyRow(Spec):
 
 
 def measures_of(record: TrialResult) -> dict[str, float]:
+    """Return a run's validation loss and scores, or nothing if it has not finished."""
     if record.result is None or record.result.val_loss is None:
         return {}
     scores = {name: score for suite in record.scores.values() for name, score in suite.items()}
@@ -52,6 +54,7 @@ def measures_of(record: TrialResult) -> dict[str, float]:
 def rows_of(
     records: Mapping[Trial, TrialResult], members: Sequence[str], budgets: Sequence[Budget]
 ) -> list[StudyRow]:
+    """Make a row for each recipe and budget that has a run that has ended."""
     groups: dict[tuple[str, Budget], dict[int, TrialResult]] = defaultdict(dict)
     for trial, record in records.items():
         if record.result:

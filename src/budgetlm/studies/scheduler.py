@@ -29,7 +29,7 @@ PHASES: tuple[Phase, ...] = ("train", "evaluate")
 
 @contextmanager
 def _stopping_on_sigterm() -> Iterator[None]:
-    """As on Ctrl-C. Otherwise a cluster's jobs would outlive the sweep."""
+    """Treat SIGTERM like Ctrl-C. Otherwise a cluster's jobs would outlive the sweep."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -44,6 +44,7 @@ def _stopping_on_sigterm() -> Iterator[None]:
 def work_through(
     folder: Path, plan: SweepPlan, executor: Executor, seconds: Mapping[tuple[str, Budget], float]
 ) -> None:
+    """Train, then evaluate, every trial that needs it. `seconds` has each one's expected time."""
     for phase in PHASES:
         waiting = [trial for trial in plan.trials() if read_trial(folder, trial).needs(phase, plan)]
         total, running = len(waiting), dict[int, tuple[Trial, Process]]()
@@ -54,10 +55,8 @@ def work_through(
                         trial = waiting.pop(0)
                         update_trial(folder, trial, failure=None)
                         expected_s = seconds[trial.member, trial.budget]
-                        running[slot] = (
-                            trial,
-                            executor.start(folder, trial, phase, slot, expected_s),
-                        )
+                        process = executor.start(folder, trial, phase, slot, expected_s)
+                        running[slot] = trial, process
                 time.sleep(POLL_S)
                 for slot in [slot for slot, (_, process) in running.items() if process.done()]:
                     trial, process = running.pop(slot)
@@ -66,7 +65,9 @@ def work_through(
                     if record.needs(phase, plan) and not record.failure:
                         update_trial(folder, trial, failure=process.failure())
                     count = f"{total - len(waiting) - len(running)}/{total}"
-                    log.info("%s %s", count, plain(f"{trial}: {_news(read_trial(folder, trial))}"))
+                    log.info(
+                        "%s %s", count, plain(f"{trial}: {_describe(read_trial(folder, trial))}")
+                    )
         finally:
             if running:
                 log.warning("Stopping. The same command carries on from here.")
@@ -74,7 +75,7 @@ def work_through(
                 process.stop()
 
 
-def _news(record: TrialResult) -> str:
+def _describe(record: TrialResult) -> str:
     if record.failure or record.result is None:
         return f"failed. {record.failure}"
     if record.result.val_loss is None:

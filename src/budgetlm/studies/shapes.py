@@ -16,7 +16,7 @@ Trade = Literal["ffn", "width"]
 KEYS = ("depth", "width", "ffn_width", "heads", "head_dim")
 TOLERANCE = 0.01
 MULTIPLES = (128, 64, 32, 16, 8, 4, 2, 1)
-"""Best for matrix units first."""
+"""What a size is rounded to, starting with what suits matrix units best."""
 FFN_SLACK = 1.15
 """How far a width trade may move the FFN's ratio, to reach a rounder width."""
 

@@ -1,4 +1,4 @@
-"""All that a sweep's runs show, as data. The terminal, the page and the planner read it."""
+"""`summarise`: what a sweep's runs show, as data for the terminal, the page and the planner."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -19,44 +19,56 @@ COSTS = ("ms_per_1000_tokens", "latency_ms", "peak_memory_bytes")
 
 
 class Scaling(Spec):
+    """How the loss follows the size under one budget."""
+
     budget: str
     law: SizeLaw | None
-    """None when the shapes have about one size. Deviations are then from their mean loss."""
+    """It is None when the shapes have about one size. Deviations are then from their mean loss."""
     deviations: dict[str, float]
-    """Each recipe's loss over the expected one, less 1."""
+    """Each recipe's loss divided by the expected one, minus 1."""
 
 
 class StudyReport(Spec):
+    """The rows, rankings and fits of a sweep's runs so far."""
+
     study: str
     description: str
     devices: list[str]
     runs: int
-    """In the whole study."""
+    """The number of runs in the whole study."""
     rows: list[StudyRow]
+    """One row for each recipe and budget."""
     failed: dict[str, str]
+    """The cause of each run's failure."""
     rankings: list[Ranking]
+    """One ranking for each measure and budget."""
     swaps: list[Swap]
+    """The pairs of recipes that change places between matched time and matched tokens."""
     costs: dict[str, Line]
-    """Straight lines against depth."""
+    """A straight line through each cost against depth."""
     scaling: list[Scaling]
+    """The fit of loss to size under each budget."""
     joint_law: JointLaw | None
+    """The fit of loss to size and tokens, if the runs span enough of both."""
     correlations: dict[str, Correlation]
-    """Of validation loss with each score, over all runs. Negative means that loss predicts it."""
+    """Each score's correlation with validation loss. Negative means that loss predicts it."""
     published: dict[str, float]
     """The losses that the study quotes, by recipe."""
     against_published: dict[str, Correlation]
-    """Of our mean losses with those, for each budget."""
+    """The correlation of our mean losses with the published ones, for each budget."""
     cautions: list[str]
+    """Anything that weakens the conclusions."""
     expected_s: float | None = None
-    """From `sweep`: how long the training that was left was expected to take."""
+    """The time that `sweep` expected the remaining training to take. `summarise` gives None."""
 
     @property
     def measures(self) -> list[str]:
+        """`val_loss`, and the name of each downstream score."""
         return list(dict.fromkeys(ranking.measure for ranking in self.rankings))
 
 
 def summarise(folder: str | Path, layout: SweepPlan | None = None) -> StudyReport:
-    """What a sweep has shown so far."""
+    """Report what a sweep has shown so far. `layout` stands in for the folder's stored plan."""
     folder = Path(folder).expanduser()
     plan = layout or read_plan(folder)
     records = {trial: read_trial(folder, trial) for trial in plan.trials()}
@@ -99,13 +111,14 @@ def summarise(folder: str | Path, layout: SweepPlan | None = None) -> StudyRepor
 
 
 def by_budget(rows: Sequence[StudyRow], measure: str) -> list[list[StudyRow]]:
+    """Group the rows that have a measure by their budget."""
     having = [row for row in rows if measure in row.measures]
     budgets = dict.fromkeys(row.budget for row in having)
     return [[row for row in having if row.budget == budget] for budget in budgets]
 
 
 def cost_points(rows: Sequence[StudyRow], cost: str) -> tuple[list[int], list[float]]:
-    """Depths and costs. It is the time for a token that grows in a line, not the throughput."""
+    """Return depths and costs. Speed is time per token, since that grows in a line with depth."""
     values = [1e6 / r.tokens_per_s if cost == COSTS[0] else getattr(r, cost) for r in rows]
     known = [(row.depth, value) for row, value in zip(rows, values, strict=True) if value]
     return [depth for depth, _ in known], [value for _, value in known]

@@ -21,6 +21,8 @@ Phase = Literal["train", "evaluate"]
 
 @dataclass(frozen=True)
 class Trial:
+    """One run of a sweep: a recipe, a budget and a seed."""
+
     member: str
     budget: Budget
     seed: int
@@ -35,6 +37,7 @@ class Trial:
         return "_".join(self.parts)
 
     def run(self, folder: Path) -> Path:
+        """Return the folder of its run, inside the sweep's."""
         return folder.joinpath("runs", *self.parts)
 
     def __str__(self) -> str:
@@ -47,6 +50,7 @@ class SweepPlan(Stored):
     name: str
     description: str
     members: dict[str, dict[str, Any]]
+    """The table of each recipe, by name."""
     budgets: list[Budget]
     seeds: list[int]
     evaluations: list[EvalOptions]
@@ -64,7 +68,7 @@ class SweepPlan(Stored):
     published: dict[str, float] = Field(default={})
 
     def trials(self) -> list[Trial]:
-        """Seed by seed, each in its own order, so that a drifting machine favours no recipe."""
+        """List the trials seed by seed, each seed shuffled, so that drift favours no recipe."""
         trials = []
         for seed in self.seeds:
             members = [m for m in self.members if seed == self.seeds[0] or m not in self.once]
@@ -74,17 +78,20 @@ class SweepPlan(Stored):
 
 
 class TrialResult(Stored):
+    """What has come of a trial so far."""
+
     result: Result | None = None
-    """Once training has finished or diverged."""
+    """The run's result, once training has finished or diverged."""
     shape: dict[str, int] = Field(default={})
     objective: str = ""
     peak_memory_bytes: int | None = None
-    """Allocated on a GPU, or resident in the whole process on a CPU."""
+    """The most that was allocated on a GPU, or resident in the whole process on a CPU."""
     scores: dict[str, dict[str, float]] = Field(default={})
-    """By suite, then by measure."""
+    """The downstream scores by suite, then by measure."""
     failure: str | None = None
 
     def needs(self, phase: Phase, plan: SweepPlan) -> bool:
+        """Say whether the trial still has to go through this phase."""
         if phase == "train" or self.result is None:
             return phase == "train" and self.result is None
         missing = any(each.suite not in self.scores for each in plan.evaluations)
@@ -98,6 +105,7 @@ def words(budget: Budget) -> str:
 
 
 def is_study(folder: Path) -> bool:
+    """Say whether a folder holds a sweep."""
     return (folder.expanduser() / PLAN_FILE).is_file()
 
 
@@ -113,6 +121,7 @@ def read_trial(folder: Path, trial: Trial) -> TrialResult:
 
 
 def update_trial(folder: Path, trial: Trial, **changes: Any) -> None:
+    """Change some fields of a trial's stored result."""
     (folder / "outcomes").mkdir(exist_ok=True)
     record = read_trial(folder, trial).model_copy(update=changes)
     write_stored(folder / "outcomes" / f"{trial.id}.json", record)
