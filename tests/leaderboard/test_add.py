@@ -33,6 +33,7 @@ class Mine(Masked):
 """
 
 
+@pytest.mark.slow
 def test_a_real_run_goes_from_its_folder_to_the_table(tiny_run, board, command):
     code, out, _ = command("leaderboard", "add", tiny_run, "--json")
     assert (code, json.loads(out)["problems"]) == (0, [])
@@ -145,6 +146,7 @@ def test_a_gpu_track_says_that_its_corpus_is_unconfirmed(board):
     assert official.official_track(add(folder).track) is None
 
 
+@pytest.mark.slow
 def test_the_embedded_corpus_has_the_pinned_fingerprint():
     source = made_up.CPU_TRACK.source
     assert (
@@ -153,6 +155,7 @@ def test_the_embedded_corpus_has_the_pinned_fingerprint():
     )
 
 
+@pytest.mark.slow
 def test_glue_has_the_pinned_fingerprints(shared_data):
     glue, pinned = SUITES["glue"], official.task_fingerprints()
     found = {

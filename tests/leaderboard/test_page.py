@@ -12,7 +12,10 @@ BROWSER = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), N
 HOSTILE = "</script><script>alert(1)</script><img src=x onerror=alert(1)>" + "w" * 30
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
-pytestmark = pytest.mark.skipif(BROWSER is None, reason="needs Chromium: run .ci/tools")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(BROWSER is None, reason="needs Chromium: run .ci/tools"),
+]
 
 
 @pytest.fixture(scope="module")

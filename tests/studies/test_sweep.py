@@ -50,6 +50,7 @@ def started(monkeypatch):
     return trials
 
 
+@pytest.mark.slow
 def test_a_study_is_interleaved_evaluated_reported_and_can_grow(study, started, command, tmp_path):
     scoring = '[evaluation]\nprotocol = "quick"\ntasks = "stsb"\nseeds = 1\nepochs = 1\n'
     tables, out = "[family]\ndepths = [1, 2, 3]\n" + scoring, tmp_path / "out"
@@ -75,6 +76,7 @@ def test_a_study_is_interleaved_evaluated_reported_and_can_grow(study, started, 
     assert code == 2 and "other budgets" in err
 
 
+@pytest.mark.slow
 def test_some_recipes_run_once_and_are_set_against_published_losses(
     study, started, command, tmp_path
 ):
@@ -104,6 +106,7 @@ def test_some_recipes_run_once_and_are_set_against_published_losses(
     assert code == 2 and "other seeds" in err
 
 
+@pytest.mark.slow
 def test_the_function_and_the_command_share_a_default_folder(
     study, started, command, tmp_path, monkeypatch
 ):
@@ -124,6 +127,7 @@ def test_runs_side_by_side_on_a_cpu_share_its_threads(monkeypatch, tmp_path):
         executors.Local(cpu, True, jobs=6)
 
 
+@pytest.mark.slow
 def test_a_diverged_run_is_recorded_and_a_failed_one_tried_again(
     study, started, tmp_path, monkeypatch
 ):
@@ -144,6 +148,7 @@ def test_a_diverged_run_is_recorded_and_a_failed_one_tried_again(
     assert [trial.member for _, trial in started[3:]] == ["lr=0.02"]
 
 
+@pytest.mark.slow
 def test_every_run_starts_with_an_empty_compile_cache(study, started, tmp_path, monkeypatch):
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
@@ -162,6 +167,7 @@ def test_every_run_starts_with_an_empty_compile_cache(study, started, tmp_path, 
     assert states == ["cold", "warm"] * 2
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_saves_its_run_and_ends_as_an_unbroken_one(study, tiny_corpus, tmp_path):
     out, steps = tmp_path / "out", 300
     words = [sys.executable, "-m", "budgetlm", "sweep", study(steps=steps), "--out", out]
@@ -188,6 +194,7 @@ def test_a_killed_sweep_saves_its_run_and_ends_as_an_unbroken_one(study, tiny_co
     torch.testing.assert_close(weights(run), weights(tmp_path / "unbroken"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_submitits_local_executor(study, tmp_path):
     found = budgetlm.sweep(study(), tmp_path / "out", device="cpu", cluster="local")
     assert [row.seeds for row in found.rows] == [1] and not found.failed
@@ -218,6 +225,7 @@ def test_a_slurm_job_without_a_result_ends_when_it_leaves_the_queue(
     assert executors._OnSlurm(job).done() == done
 
 
+@pytest.mark.slow
 def test_each_gpu_gets_one_run_at_a_time(study, started, tmp_path, monkeypatch):
     budgetlm.sweep(study(), tmp_path / "first", device="cpu")
     plan = read_plan(tmp_path / "first").model_copy(update={"seeds": list(range(5))})
