@@ -13,7 +13,7 @@ Activation = Literal[
 
 
 def _squared_relu(x: Tensor) -> Tensor:
-    """So et al., arXiv:2109.08668."""
+    """Square the positive part (So et al., arXiv:2109.08668)."""
     positive = F.relu(x)
     return positive * positive
 

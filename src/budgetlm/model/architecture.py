@@ -25,17 +25,23 @@ USUAL_HEAD_DIM = 64
 
 
 def padded_vocab(size: int) -> int:
+    """Round a vocabulary's size up to a multiple that matrix kernels handle well."""
     return -(-size // VOCAB_MULTIPLE) * VOCAB_MULTIPLE
 
 
 class LayerOverride(Spec):
-    """Other members for some layers, counted from 1: `every = 4`, or `at = [1, -1]`."""
+    """Other components for some layers, counted from 1: `every = 4`, or `at = [1, -1]`."""
 
     every: Count | None = None
+    """Apply to each layer whose number is a multiple of this."""
     at: list[int] = Field(default=[])
+    """Apply to these layers. Negative numbers count from the last."""
     mixer: MixerSpec | None = None
+    """The mixer of these layers, in place of `model.mixer`."""
     ffn: FFNSpec | None = None
+    """The feed-forward layer of these layers, in place of `model.ffn`."""
     ffn_width: Size | None = None
+    """The hidden units of these layers, in place of `model.ffn_width`."""
 
 
 class Generator(Spec):
@@ -46,37 +52,58 @@ class Generator(Spec):
 
 
 class ModelSpec(Spec):
+    """The sizes of the model, and the kind of component in each of its seven slots."""
+
     SET_BY_OBJECTIVE: ClassVar[tuple[str, ...]] = ("causal", "generator")
 
     depth: Annotated[int, Field(gt=0, le=MOST_DEPTH)]
+    """The number of layers."""
     width: Size
+    """The size of each token's hidden state."""
     ffn_width: Size
+    """The hidden units of a feed-forward layer. Left open, it is `ffn_ratio` times the width.
+
+    `ffn_ratio` is 2 for a gated layer and 4 for the others, unless the recipe sets it.
+    """
     heads: Size
+    """The number of attention heads. Left open, it is the width over `head_dim`, or over 64."""
     head_dim: Size
+    """The size of each attention head. Left open, it is the width over `heads`."""
     length: Annotated[int, Field(ge=8, le=8192)] = 128
+    """The number of tokens in each training sequence."""
     vocab_size: Annotated[int, Field(gt=0, le=2**24, multiple_of=VOCAB_MULTIPLE)] = 32_768
-    """A run replaces it with its corpus's."""
+    """The size of the vocabulary. A run replaces it with that of its corpus."""
     causal: bool = False
-    """It follows the recipe's objective."""
+    """Whether a token sees only itself and earlier tokens. The objective sets it."""
     bias: bool = False
-    """In the blocks' matrices and in every norm."""
+    """Give a bias to the blocks' linear layers and to every LayerNorm."""
     dropout: Probability = 0.0
+    """The dropout rate of the embedding, attention's weights and each branch's output."""
     init: Init = Init()
+    """How the weights are initialised."""
     embedding: EmbeddingSpec = Lookup()
+    """How token ids become vectors."""
     position: PositionSpec = Learned()
+    """How the model learns where each token is."""
     mixer: MixerSpec = Attention()
+    """The part of each layer that moves information between tokens."""
     ffn: FFNSpec = Dense()
+    """The feed-forward part of each layer."""
     residual: ResidualSpec = Pre()
+    """How each branch joins the residual stream, and which norm the model uses."""
     stack: StackSpec = Sequential()
+    """Which blocks run, and in what order."""
     head: HeadSpec = Tied()
+    """How hidden states become logits over the vocabulary."""
     layers: list[LayerOverride] = Field(default=[])
+    """Overrides for some of the layers. A later entry wins over an earlier one."""
     generator: Generator | None = None
-    """It follows the recipe's objective: only replaced-token detection has one."""
+    """The size of the generator. The objective sets it: only replaced-token detection has one."""
 
     @model_validator(mode="before")
     @classmethod
     def _follow_width(cls, data: Any) -> Any:
-        """Sizes left open follow `width`, so that setting it alone shrinks a whole recipe.
+        """Derive the open sizes from `width`, so that setting it alone shrinks a whole recipe.
 
         A recipe's `ffn_ratio` says how `ffn_width` follows. It is not kept.
         """
@@ -116,17 +143,19 @@ class ModelSpec(Spec):
 
     @property
     def each_layer(self) -> list[Layer]:
+        """The mixer, FFN and FFN width of each layer, after the overrides."""
         return [layer_at(self, layer) for layer in range(self.depth)]
 
     @property
     def components(self) -> list[ComponentSpec]:
-        """Those that are built, each once."""
+        """The specs of all components that the model uses, each once."""
         inner = (component for layer in self.each_layer for component in (layer.mixer, layer.ffn))
         every = [self.embedding, self.position, *inner, self.residual, self.stack, self.head]
         return list({id(component): component for component in every}.values())
 
     @property
     def max_length(self) -> int | None:
+        """The longest sequence that the model can encode, or None if there is no limit."""
         limits = (component.max_length(self.length) for component in self.components)
         return min((limit for limit in limits if limit is not None), default=None)
 

@@ -1,4 +1,4 @@
-"""From a spec to its modules. It only reads attributes, so an export runs it without pydantic."""
+"""Build a spec's modules. This only reads attributes, so an export runs it without pydantic."""
 
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,15 +15,19 @@ if TYPE_CHECKING:
     from budgetlm.model.mixer import MixerSpec
 
 MIXER_MATRICES, FFN_MATRICES = 4, 2
+"""How many matrices follow one another in each branch, as Fixup counts them."""
 
 
 class Layer(NamedTuple):
+    """What one layer is made of, after the recipe's overrides."""
+
     mixer: "MixerSpec"
     ffn: "FFNSpec"
     ffn_width: int
 
 
 def assemble(spec: "ModelSpec") -> LanguageModel:
+    """Build the encoder and its head."""
     site = build_context(spec, spec.ffn_width)
     encoder = Encoder(
         spec.embedding.build(site), spec.position.build(site), *build_layers(spec, 1.0)
@@ -36,13 +40,13 @@ def scaled(size: int, share: float) -> int:
 
 
 def build_layers(spec: "ModelSpec", share: float) -> tuple[nn.Module, nn.Module]:
-    """The stack and what follows it, at a share of their width."""
+    """Build the stack and its final norm, at a share of the model's width."""
     site = build_context(spec, spec.ffn_width, share)
     return spec.stack.build(site, partial(_block, spec, share)), spec.residual.build_final(site)
 
 
 def covers(override: "LayerOverride", layer: int, depth: int) -> bool:
-    """Whether it applies to `layer`, counted from 0."""
+    """Say whether an override applies to `layer`, counted from 0."""
     periodic = override.every is not None and (layer + 1) % override.every == 0
     return periodic or layer + 1 in override.at or layer - depth in override.at
 
@@ -70,6 +74,7 @@ def _block(spec: "ModelSpec", share: float, layer: int) -> Block:
 
 
 def build_context(spec: "ModelSpec", ffn_width: int, share: float = 1.0) -> BuildContext:
+    """Gather the sizes that components are built with, at a share of the model's width."""
     return BuildContext(
         vocab_size=spec.vocab_size,
         bands=spec.embedding.bands,

@@ -10,7 +10,7 @@ class Block(nn.Module):
     """A mixer and perhaps a feed-forward layer, each on a residual branch.
 
     Both entry points return the stream and the branches' auxiliary losses. Each of those is one
-    number, or one for each row.
+    number, or one for each sequence.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class Block(nn.Module):
     def forward_at(
         self, x: Tensor, context: ForwardContext, positions: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
-        """The output at some positions only. A method apart, so that each compiles just once."""
+        """Run only at `positions`. It is apart from `forward`, so that each compiles just once."""
         return self._run(x, context, positions)
 
     def _run(

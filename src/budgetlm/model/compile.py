@@ -26,7 +26,7 @@ def compile_model(model: LanguageModel, backend: str = "inductor") -> None:
 
 
 def missing_tool(device: torch.device) -> str | None:
-    """What this machine lacks for compiling. Torch would only say so at the first step."""
+    """Name what this machine lacks for compiling. Torch would only say so at the first step."""
     if device.type == "cpu":
         usual = ["cl"] if os.name == "nt" else ["g++", "clang++"]
         compilers = [os.environ["CXX"]] if "CXX" in os.environ else usual
@@ -40,5 +40,5 @@ def missing_tool(device: torch.device) -> str | None:
 
 
 def cache_state() -> Literal["cold", "warm"]:
-    """Whether torch has compiled anything here before. A warm cache saves most of the time."""
+    """Say whether torch has compiled anything here before. A warm cache saves most of the time."""
     return "warm" if has_compiled_graphs() else "cold"

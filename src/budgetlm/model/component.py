@@ -1,4 +1,4 @@
-"""What the members of all seven slots have in common."""
+"""What the components of all seven slots have in common."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,16 +9,18 @@ if TYPE_CHECKING:
 
 
 class ComponentSpec(Spec):
+    """The base of every kind in every slot: the keys that a recipe may set, and their checks."""
+
     def check(self, model: "ModelSpec") -> None:
-        """Raise ValueError, naming the fix, if it cannot work with the model's other members."""
+        """Raise ValueError, naming the fix, if this cannot work with the other components."""
 
     def max_length(self, training_length: int) -> int | None:
-        """The longest row that can be encoded, or None for no limit."""
+        """Return the longest sequence that can be encoded, or None for no limit."""
         return None
 
 
 def every_key(value: Any, with_none: bool = True) -> Any:
-    """A spec as plain data, its unstored keys included."""
+    """Turn a spec into plain data, including the keys that JSON omits at their default."""
     if isinstance(value, Spec):
         kept = ((name, inner) for name, inner in value if with_none or inner is not None)
         return {name: every_key(inner, with_none) for name, inner in kept}

@@ -10,20 +10,23 @@ from torch.overrides import TorchFunctionMode
 from budgetlm.model.architecture import ModelSpec
 from budgetlm.model.assembly import scaled
 from budgetlm.model.encoder import LanguageModel
-from budgetlm.model.flops import idle, macs_per_token, size
+from budgetlm.model.flops import idle_param_count, macs_per_token, param_count
 from budgetlm.spec import Spec
 
 
 class Params(Spec):
+    """The parameter counts of a model."""
+
     total: int
+    """All parameters, with tied weights counted once."""
     non_embedding: int
-    """All but the embedding, the positions, the head and any generator."""
+    """The parameters of the encoder's layers, without its embedding, positions and head."""
     active: int
-    """Those that one token passes through. Less than `total` only with sparse layers."""
+    """The parameters that one token passes through. Only sparse layers make it less than all."""
 
 
 class _WithoutInit(TorchFunctionMode):
-    """Drawing random meta tensors imports torch's compiler, which takes seconds."""
+    """Skips initialisation: drawing random meta tensors imports torch's compiler, which is slow."""
 
     def __torch_function__(self, func, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
         kwargs = kwargs or {}
@@ -46,8 +49,12 @@ def build_empty(spec: ModelSpec) -> LanguageModel:
 
 
 def params_of(model: LanguageModel) -> Params:
-    total, body = size(model), size(model.encoder.stack) + size(model.encoder.final)
-    return Params(total=total, non_embedding=body, active=total - idle(model))
+    """Count the parameters of a model that has been built."""
+    total, body = (
+        param_count(model),
+        param_count(model.encoder.stack) + param_count(model.encoder.final),
+    )
+    return Params(total=total, non_embedding=body, active=total - idle_param_count(model))
 
 
 def count_params(spec: ModelSpec) -> Params:

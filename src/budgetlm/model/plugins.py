@@ -13,6 +13,8 @@ from budgetlm.spec import Spec
 
 
 class Origin(NamedTuple):
+    """The slot of a plug-in's kind, and the package that provides it."""
+
     slot: str
     package: str
     version: str

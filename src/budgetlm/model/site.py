@@ -1,4 +1,4 @@
-"""What a slot's member is told when it is built, and on each forward pass."""
+"""What a component is told when it is built, and on each forward pass."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
 
 class Init(Spec):
+    """How the weights are initialised."""
+
     std: Positive = 0.02
-    """Of embeddings, and of matrices unless `fan_in` is set."""
+    """The standard deviation of embeddings, and of matrices unless `fan_in` is set."""
     fan_in: bool = False
     """Start each matrix at a standard deviation of 1/sqrt(inputs), which suits every width."""
     zero_outputs: bool = False
@@ -27,11 +29,11 @@ class Init(Spec):
 
 @dataclass(frozen=True)
 class BuildContext:
-    """The sizes and conventions of the place where a module will stand."""
+    """The sizes, initialisation and norm with which a component is built."""
 
     vocab_size: int
     bands: int
-    """Into how many parts the embedding cuts the vocabulary."""
+    """The number of parts into which the embedding cuts the vocabulary."""
     length: int
     depth: int
     width: int
@@ -48,14 +50,14 @@ class BuildContext:
     relation: Callable[["BuildContext"], "Relation | None"]
     """Builds what the position slot puts inside each attention layer."""
     gain: float = 1.0
-    """On the deviation at which matrices start."""
+    """A factor on the standard deviation at which matrices start."""
     zero_outputs: bool = False
     linear_type: type[nn.Linear] = nn.Linear
 
     def start(
         self, weight: Tensor, inputs: int, *, gain: float = 1.0, ends_branch: bool = False
     ) -> None:
-        """Initialise a matrix, or a pile of them."""
+        """Initialise a matrix, or a stack of matrices, that has `inputs` input features."""
         if ends_branch and self.zero_outputs:
             nn.init.zeros_(weight)
         else:
@@ -63,6 +65,10 @@ class BuildContext:
             nn.init.normal_(weight, std=gain * self.gain * std)
 
     def linear(self, inputs: int, outputs: int, *, ends_branch: bool = False) -> nn.Linear:
+        """Make a linear layer that starts as the recipe says.
+
+        Set `ends_branch` on the last one of a mixer or FFN, which some recipes start at zero.
+        """
         layer = self.linear_type(inputs, outputs, bias=self.bias)
         self.start(layer.weight, inputs, ends_branch=ends_branch)
         if self.bias:
@@ -70,12 +76,14 @@ class BuildContext:
         return layer
 
     def table(self, entries: int, width: int | None = None) -> nn.Embedding:
+        """Make an embedding table that starts as the recipe says."""
         table = nn.Embedding(entries, width or self.width)
         nn.init.normal_(table.weight, std=1.0 if self.init.unit_tables else self.init.std)
         return table
 
 
-def drawn(*shape: int, std: float) -> nn.Parameter:
+def normal_parameter(*shape: int, std: float) -> nn.Parameter:
+    """Make a parameter that is drawn from a normal distribution."""
     parameter = nn.Parameter(torch.empty(shape))
     nn.init.normal_(parameter, std=std)
     return parameter
@@ -95,12 +103,12 @@ class ForwardContext(NamedTuple):
 
 
 def pick(x: Tensor, positions: Tensor | None) -> Tensor:
-    """The positions `positions` (batch, count) of x (batch, length, width); all of them for None."""
+    """Take `positions` (batch, count) from x (batch, length, width), or all of x for None."""
     if positions is None:
         return x
     return x.gather(1, positions.unsqueeze(-1).expand(-1, -1, x.shape[-1]))
 
 
 def without_padding(x: Tensor, attention_mask: Tensor | None) -> Tensor:
-    """With zeros at padding, as a convolution sees beyond a row's end."""
+    """Set x to zero at padding, which is what a convolution sees beyond a sequence's end."""
     return x if attention_mask is None else x * attention_mask.unsqueeze(-1)

@@ -1,6 +1,7 @@
-"""The embedding slot: `forward(ids, attention_mask, segments, offsets)` gives (batch, length, width).
+"""The embedding slot, which turns token ids into vectors of (batch, length, width).
 
-`offsets` is what the position slot adds, or None. `table` is what a head may tie to.
+Its modules have `forward(ids, attention_mask, segments, offsets)`, where `offsets` is what the
+position slot adds, or None. Their `table` is what a head may tie to.
 """
 
 from typing import Annotated

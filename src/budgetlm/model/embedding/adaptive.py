@@ -47,6 +47,8 @@ class AdaptiveInput(EmbeddingKind):
 
 
 class BandedTokens(nn.Module):
+    """A table for each band of the vocabulary, widened to the model's width."""
+
     def __init__(self, site: BuildContext, counts: list[int], widths: list[int]) -> None:
         super().__init__()
         self.tables = nn.ModuleList(map(site.table, counts, widths))
@@ -61,7 +63,7 @@ class BandedTokens(nn.Module):
         ]
 
     def forward(self, ids: Tensor) -> Tensor:
-        """Every id is looked up in every band, which keeps shapes static."""
+        """Look every id up in every band, which keeps shapes static."""
         start, found = 0, None
         for vectors, widen in self.bands():
             own = F.embedding((ids - start).clamp(0, len(vectors) - 1), vectors)

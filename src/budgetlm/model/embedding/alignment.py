@@ -4,14 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from budgetlm.model.site import BuildContext, drawn
+from budgetlm.model.site import BuildContext, normal_parameter
 
 KEY_WIDTH = 128
 MATCH_POWERS = 1, 4, 16
-"""Of a cosine. The highest is near 1 only for the same word."""
+"""The powers to which a cosine is raised. The highest is near 1 only for the same word."""
 ALIGNMENT_SHARPNESS = 10.0
 GAIN = 20.0
-"""On weights that are stored this much smaller, so that fine-tuning's rates can move them."""
+"""A factor on weights that are stored this much smaller, so that fine-tuning can move them."""
 
 
 class PairAlignment(nn.Module):
@@ -31,9 +31,9 @@ class PairAlignment(nn.Module):
     def __init__(self, site: BuildContext) -> None:
         super().__init__()
         self.causal = site.causal
-        self.second_text = drawn(site.width, std=0.3 / GAIN)
-        self.matches = drawn(site.width, 2 * len(MATCH_POWERS), std=0.7 / GAIN)
-        self.difference = drawn(site.width, site.width, std=site.width**-0.5)
+        self.second_text = normal_parameter(site.width, std=0.3 / GAIN)
+        self.matches = normal_parameter(site.width, 2 * len(MATCH_POWERS), std=0.7 / GAIN)
+        self.difference = normal_parameter(site.width, site.width, std=site.width**-0.5)
         self.register_buffer("keys", torch.zeros(site.vocab_size, KEY_WIDTH, dtype=torch.int8))
         self.register_buffer("rarity", torch.ones(site.vocab_size))
 
@@ -48,7 +48,7 @@ class PairAlignment(nn.Module):
         self.rarity[list(special)] = 0
 
     def resize(self, vocab_size: int) -> None:
-        """An added token has no spelling, and is as rare as the average."""
+        """Make room for added tokens, which have no spelling and are as rare as the average."""
         added = vocab_size - len(self.keys)
         self.keys = F.pad(self.keys, (0, 0, 0, added))
         self.rarity = F.pad(self.rarity, (0, added), value=1.0)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from budgetlm.model.component import ComponentSpec
 from budgetlm.model.embedding.alignment import PairAlignment
-from budgetlm.model.flops import size
+from budgetlm.model.flops import param_count
 from budgetlm.model.site import BuildContext, without_padding
 from budgetlm.spec import unstored
 
@@ -25,8 +25,11 @@ Table = list[Band]
 
 
 class EmbeddingKind(ComponentSpec):
+    """The base of the embedding slot's kinds."""
+
     kind: str  # first, since a model's fingerprint hashes its JSON as it is ordered
     norm: bool = True
+    """Normalise the sum of the token, segment and position vectors."""
     segments: bool = False
     """Add a vector for the first or second text of a pair. Pretraining sees only the first."""
     neighbours: bool = False
@@ -39,10 +42,12 @@ class EmbeddingKind(ComponentSpec):
 
     @property
     def reads_segments(self) -> bool:
+        """Whether the model needs to know which text of a pair each token belongs to."""
         return self.segments or self.align_pairs
 
     @property
     def bands(self) -> int:
+        """The number of parts into which it cuts the vocabulary."""
         return 1
 
     def build(self, site: BuildContext) -> "Embedding":
@@ -50,7 +55,7 @@ class EmbeddingKind(ComponentSpec):
 
 
 class Embedding(nn.Module):
-    """`tokens` turns ids into vectors. This adds what every kind of embedding has."""
+    """Adds segments, positions, a norm and dropout to the vectors that `tokens` looks up."""
 
     def __init__(self, site: BuildContext, spec: EmbeddingKind, tokens: nn.Module) -> None:
         super().__init__()
@@ -69,12 +74,12 @@ class Embedding(nn.Module):
         return self.tokens(ids)
 
     def start_pretraining(self) -> None:
-        """Called once the first weights are in place."""
+        """Prepare for pretraining, once the first weights are in place."""
         if self.alignment is not None:
             self.alignment.requires_grad_(False)
 
     def finish_pretraining(self) -> None:
-        """Called before the final weights are saved. It must not change any output."""
+        """Prepare the final weights for saving. This must not change any output."""
 
     def forward(
         self,
@@ -94,10 +99,12 @@ class Embedding(nn.Module):
         return self.dropout(x if self.neighbours is None else self.neighbours(x, attention_mask))
 
     def macs_per_token(self, length: float) -> float:
-        return sum(size(part) for part in self.modules() if isinstance(part, nn.Linear))
+        return sum(param_count(part) for part in self.modules() if isinstance(part, nn.Linear))
 
 
 class NeighbourMap(nn.Module):
+    """Adds a linear map of two neighbouring vectors to each vector."""
+
     def __init__(self, site: BuildContext) -> None:
         super().__init__()
         self.margins, self.shifts = ((2, 0), (0, 1)) if site.causal else ((1, 1), (0, 2))
@@ -110,7 +117,7 @@ class NeighbourMap(nn.Module):
 
 
 def projection(site: BuildContext, inner: int) -> nn.Linear:
-    """Up to the model's width. It keeps a vector's scale, so a band starts as a full table does."""
+    """Make a layer up to the model's width. It keeps the scale at which a full table starts."""
     layer = nn.Linear(inner, site.width, bias=False)
     nn.init.normal_(layer.weight, std=inner**-0.5)
     return layer

@@ -8,7 +8,7 @@ from budgetlm.model.site import BuildContext
 from budgetlm.spec import unstored
 
 FINE_TUNING_STD = 0.005
-"""A quarter of BERT's, since a short run leaves more for fine-tuning to teach each word."""
+"""The deviation of a saved table: a quarter of BERT's, since a short run leaves more to learn."""
 
 
 class Lookup(EmbeddingKind):
@@ -24,7 +24,7 @@ class Lookup(EmbeddingKind):
 
 
 class RescaledEmbedding(Embedding):
-    """The factor is 1 during pretraining and a power of two after it, so no output changes."""
+    """A table times a factor: 1 in pretraining and a power of two after, so no output changes."""
 
     factor: Tensor
 

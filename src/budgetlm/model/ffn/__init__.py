@@ -1,6 +1,7 @@
-"""The feed-forward slot: `forward(x, attention_mask)` gives its output, alone or with an auxiliary loss.
+"""The feed-forward slot.
 
-`attention_mask` is False at padding, or None.
+Its modules have `forward(x, attention_mask)`, which returns the output, alone or with an auxiliary
+loss. `attention_mask` is False at padding, or None.
 """
 
 from typing import Annotated

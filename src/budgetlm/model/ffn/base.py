@@ -7,6 +7,8 @@ from budgetlm.model.site import BuildContext
 
 
 class FFNKind(ComponentSpec):
+    """The base of the feed-forward slot's kinds."""
+
     usual_ratio: ClassVar[int] = 4
     """`ffn_width` over `width`, where a recipe leaves `ffn_width` open."""
     tokenwise: ClassVar[bool] = True

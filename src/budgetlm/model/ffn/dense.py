@@ -12,6 +12,7 @@ class Dense(FFNKind):
 
     kind: Literal["dense"] = "dense"
     activation: Activation = "gelu"
+    """The activation between the two matrices."""
 
     def build(self, site: BuildContext) -> nn.Module:
         return DenseFFN(site, self.activation)

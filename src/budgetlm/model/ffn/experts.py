@@ -17,6 +17,7 @@ class Experts(RoutedKind):
 
     kind: Literal["experts"] = "experts"
     top: Annotated[int, Field(ge=2, le=64)] = 2
+    """The number of experts that each token is sent to."""
 
     def build(self, site: BuildContext) -> nn.Module:
         if self.top > self.experts:

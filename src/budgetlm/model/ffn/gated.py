@@ -17,6 +17,7 @@ class Gated(FFNKind):
 
     kind: Literal["gated"] = "gated"
     activation: Activation = "gelu"
+    """The activation of the gate: `gelu` makes GEGLU, and `silu` SwiGLU."""
 
     def build(self, site: BuildContext) -> nn.Module:
         return GatedFFN(site, self.activation)

@@ -5,7 +5,7 @@ from budgetlm.model.site import BuildContext
 
 
 class NoFFN(FFNKind):
-    """A block of a mixer alone, for mixers that hold such a layer themselves."""
+    """No feed-forward layer, for mixers that hold one themselves."""
 
     kind: Literal["none"] = "none"
 

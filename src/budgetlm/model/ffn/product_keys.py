@@ -6,8 +6,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from budgetlm.model.ffn.base import FFNKind
-from budgetlm.model.flops import size
-from budgetlm.model.site import BuildContext, drawn
+from budgetlm.model.flops import param_count
+from budgetlm.model.site import BuildContext, normal_parameter
 
 
 class ProductKeys(FFNKind):
@@ -20,10 +20,11 @@ class ProductKeys(FFNKind):
 
     kind: Literal["product_keys"] = "product_keys"
     keys: Annotated[int, Field(ge=2, le=4096)] | None = None
-    """For each half. There are keys x keys values. Left open, 2/3 of the width: 512 at 768."""
+    """The keys for each half, which index keys x keys values. Left open, it is 2/3 of the width."""
     heads: Annotated[int, Field(gt=0, le=64)] = 4
+    """The number of queries that each token makes."""
     top: Annotated[int, Field(ge=2, le=256)] = 32
-    """The values that each head reads; no more than `keys` are."""
+    """The number of values that each head reads. It is capped at `keys`."""
 
     def build(self, site: BuildContext) -> nn.Module:
         keys = self.keys or max(2, site.width * 2 // 3)
@@ -36,8 +37,10 @@ class Memory(nn.Module):
         half = max(4, site.width // 4)
         self.top = top
         self.query = site.linear(site.width, heads * 2 * half)
-        self.keys = drawn(heads, 2, keys, half, std=half**-0.5)
-        self.values = drawn(keys**2, site.width, std=0.0 if site.zero_outputs else site.width**-0.5)
+        self.keys = normal_parameter(heads, 2, keys, half, std=half**-0.5)
+        self.values = normal_parameter(
+            keys**2, site.width, std=0.0 if site.zero_outputs else site.width**-0.5
+        )
         self.idle_params = max(0, keys**2 - heads * top) * site.width
 
     def forward(self, x: Tensor, attention_mask: Tensor | None = None) -> Tensor:
@@ -56,4 +59,4 @@ class Memory(nn.Module):
         return read.view(x.shape)
 
     def macs_per_token(self, length: float) -> float:
-        return size(self) - self.idle_params
+        return param_count(self) - self.idle_params

@@ -15,7 +15,9 @@ class Switch(RoutedKind):
 
     kind: Literal["switch"] = "switch"
     capacity: Capacity = 1.2
+    """An expert's room in training, over its even share of the choices in `model.length` tokens."""
     jitter: Probability = 0.01
+    """In training, the router's input is multiplied by a random number this near to 1."""
 
     def build(self, site: BuildContext) -> nn.Module:
         return RoutedFFN(site, self, 1, site.ffn_width)

@@ -54,10 +54,10 @@ class AdaptiveHead(Head):
         for number, band in enumerate(later):
             inside = (targets >= start) & (targets < start + len(band.vectors))
             top_targets = torch.where(inside, len(first.vectors) + number, top_targets)
-            rows, own = hidden, torch.where(inside, targets - start, IGNORED)
+            states, own = hidden, torch.where(inside, targets - start, IGNORED)
             if not torch.compiler.is_compiling():
-                rows, own = rows[inside], own[inside]
-            losses.append(linear_loss(narrowed(rows, band), band.vectors, None, own))
+                states, own = states[inside], own[inside]
+            losses.append(linear_loss(narrowed(states, band), band.vectors, None, own))
             start += len(band.vectors)
         top = torch.cat([first.vectors, self.bands])
         return sum(losses, linear_loss(hidden, top, None, top_targets))

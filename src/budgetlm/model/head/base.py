@@ -11,6 +11,8 @@ from budgetlm.model.site import BuildContext
 
 
 class HeadKind(ComponentSpec):
+    """The base of the head slot's kinds."""
+
     samples: ClassVar[bool] = True
     """Whether it can train on a sampled softmax."""
 
@@ -19,7 +21,7 @@ class HeadKind(ComponentSpec):
 
 
 class Head(nn.Module):
-    """One whose logits are a single product, which `factors` gives."""
+    """A head whose logits are one matrix product, of the `factors` that a subclass gives."""
 
     def __init__(self, site: BuildContext) -> None:
         super().__init__()
@@ -29,22 +31,23 @@ class Head(nn.Module):
         return hidden if self.scale is None else hidden * self.scale
 
     def start_from(self, log_frequencies: Tensor) -> None:
-        """Called once before training, with each token's log unigram frequency."""
+        """Initialise from each token's log unigram frequency, once before training."""
 
     def factors(self, hidden: Tensor, table: Table) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The input, matrix and bias of the product that gives the logits."""
+        """Return the input, matrix and bias of the product that gives the logits."""
         raise NotImplementedError
 
     def forward(self, hidden: Tensor, table: Table) -> Tensor:
         return F.linear(*self.factors(hidden, table))
 
     def loss(self, hidden: Tensor, table: Table, targets: Tensor) -> Tensor:
+        """Return the cross-entropy, summed over the targets that are not IGNORED."""
         return linear_loss(*self.factors(hidden.flatten(0, 1), table), targets.flatten())
 
     def scores(
         self, hidden: Tensor, table: Table, targets: Tensor, sample: Sample | None
     ) -> tuple[Tensor, Tensor]:
-        """Logits (count, columns) over a sample or all tokens, and each target's column.
+        """Return logits (count, columns) over a sample or all tokens, and each target's column.
 
         It is never compiled, since samples differ in size.
         """
@@ -53,7 +56,7 @@ class Head(nn.Module):
         return sampled_logits(*self.factors(hidden.flatten(0, 1), table), targets.flatten(), sample)
 
     def products(self, table: Table, share: float) -> float:
-        """Multiplications for one prediction over a share of the vocabulary."""
+        """Count the multiply-adds of one prediction over a share of the vocabulary."""
         return sum(
             share * vectors.numel() + (0 if widen is None else widen.numel())
             for vectors, widen in table
@@ -61,7 +64,7 @@ class Head(nn.Module):
 
 
 class WholeHead(Head):
-    """One that computes its logits in `forward`, in any way."""
+    """A head that computes its logits in `forward`, in any way."""
 
     def loss(self, hidden: Tensor, table: Table, targets: Tensor) -> Tensor:
         return summed_loss(self(hidden.flatten(0, 1), table), targets.flatten())

@@ -30,13 +30,14 @@ def summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
 def sampled_logits(
     x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, sample: Sample
 ) -> tuple[Tensor, Tensor]:
-    """Logits (count, columns) for a sampled softmax (arXiv:1412.2007), and each target's column."""
+    """Return a sampled softmax's logits (arXiv:1412.2007), and each target's column in them."""
     offsets = sample.log_weights if bias is None else sample.log_weights + bias[sample.tokens]
     columns = torch.where(targets == IGNORED, targets, sample.columns[targets.clamp(min=0)])
     return F.linear(x, weight.index_select(0, sample.tokens), offsets), columns
 
 
 def linear_loss(x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+    """Return the summed cross-entropy of a linear layer's logits, in chunks where that helps."""
     device = x.device.type
     mixed = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
     dtype = torch.get_autocast_dtype(device) if mixed else x.dtype

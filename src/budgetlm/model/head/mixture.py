@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor
 
 from budgetlm.model.embedding.base import Table
-from budgetlm.model.flops import size
+from budgetlm.model.flops import param_count
 from budgetlm.model.head.base import Head, HeadKind, table_logits
 from budgetlm.model.head.losses import IGNORED
 from budgetlm.model.site import BuildContext
@@ -22,6 +22,7 @@ class Mixture(HeadKind):
 
     kind: Literal["mixture"] = "mixture"
     components: Annotated[int, Field(ge=2, le=256)] = 15
+    """The number of softmaxes."""
 
     def build(self, site: BuildContext) -> Head:
         return MixtureHead(site, self.components)
@@ -35,7 +36,7 @@ class MixtureHead(Head):
         self.contexts = site.linear(site.width, components * site.width)
 
     def _each(self, hidden: Tensor, table: Table) -> Iterator[Tensor]:
-        """Each component's log probabilities. One at a time, they stay in a CPU's cache."""
+        """Yield each component's log probabilities. One at a time, they stay in a CPU's cache."""
         for context in self.scaled(self.contexts(hidden).tanh()).chunk(self.components, dim=-1):
             yield table_logits(context.contiguous(), table).float().log_softmax(-1)
 
@@ -52,4 +53,4 @@ class MixtureHead(Head):
         return -(own.squeeze(-1) * (targets != IGNORED)).sum()
 
     def products(self, table: Table, share: float) -> float:
-        return size(self) + self.components * super().products(table, share)
+        return param_count(self) + self.components * super().products(table, share)

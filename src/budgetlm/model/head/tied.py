@@ -13,7 +13,7 @@ class Tied(HeadKind):
 
     kind: Literal["tied"] = "tied"
     transform: bool = False
-    """BERT's matrix, GELU and norm before the table."""
+    """Put BERT's matrix, GELU and norm before the table."""
     bias: Literal["none", "zero", "unigram"] = "none"
     """Whether there is an output bias, and where it starts."""
 

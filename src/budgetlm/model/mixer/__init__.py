@@ -1,6 +1,7 @@
-"""The mixer slot: `forward(x, context, positions)` moves information between positions.
+"""The mixer slot, which moves information between positions.
 
-It returns its output at the positions `positions` (all of them for None), alone or with an auxiliary loss.
+Its modules have `forward(x, context, positions)`, which returns the output at `positions` (at all
+of them for None), alone or with an auxiliary loss.
 """
 
 from typing import Annotated

@@ -18,7 +18,7 @@ class Attention(AttendingKind):
     qk_norm: bool = False
     """Normalise each head's queries and keys, which bounds the logits (arXiv:2302.05442)."""
     qk_centre: bool = False
-    """With a LayerNorm, as that paper has, and not an RMSNorm. Torch's is quicker on a CPU."""
+    """Make `qk_norm` a LayerNorm, as in that paper, and not an RMSNorm. It is quicker on a CPU."""
 
     def build(self, site: BuildContext) -> nn.Module:
         return SelfAttention(site, self.qk_norm, self.qk_centre)
@@ -60,7 +60,7 @@ class SelfAttention(nn.Module):
         return self.output(self.heads(x, context, positions).flatten(2))
 
     def heads(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
-        """(batch, queries, heads, head_dim)"""
+        """Return each head's output: (batch, queries, heads, head_dim)."""
         query = self.query_norm(self.query(pick(x, positions)).unflatten(-1, self.head_shape))
         key, value = self.key_value(x).unflatten(-1, (2, *self.head_shape)).unbind(2)
         query, key = rotated(query, self.key_norm(key), context.rotation, positions)

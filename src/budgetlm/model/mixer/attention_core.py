@@ -11,7 +11,10 @@ LONGEST_UNFUSED = 512
 
 
 class AttentionCore(nn.Module):
-    """Queries, keys and values are (batch, heads, length, head_dim)."""
+    """Masks attention's logits, adds what the position slot gives, and weighs the values.
+
+    Queries, keys and values are (batch, heads, length, head_dim).
+    """
 
     def __init__(self, site: BuildContext, has_queries: bool = True) -> None:
         super().__init__()
@@ -55,7 +58,7 @@ class AttentionCore(nn.Module):
         context: ForwardContext,
         positions: Tensor | None,
     ) -> Tensor:
-        """`logits` is (batch or 1, heads, queries, keys)."""
+        """Attend without the fused kernel, from `logits` of (batch or 1, heads, queries, keys)."""
         length, relation = value.shape[2], self.relation
         if (bias := self._bias(context, positions)) is not None:
             logits = logits + bias
@@ -89,12 +92,12 @@ def scaled_products(query: Tensor, key: Tensor) -> Tensor:
 
 
 def for_queries(logits: Tensor, positions: Tensor | None) -> Tensor:
-    """From (heads, length, length) to (batch or 1, heads, queries, length)."""
+    """Turn (heads, length, length) into (batch or 1, heads, queries, length)."""
     return logits[None] if positions is None else logits[:, positions].transpose(0, 1)
 
 
 def _hidden(logits: Tensor, visible: Tensor | None) -> Tensor:
-    """Finite, since a query at padding may see nothing."""
+    """Mask logits with a finite number, since a query at padding may see nothing."""
     if visible is None:
         return logits
     return torch.where(visible, logits, torch.finfo(logits.dtype).min / 2)

@@ -6,9 +6,11 @@ from budgetlm.model.site import BuildContext
 
 
 class MixerKind(ComponentSpec):
+    """The base of the mixer slot's kinds."""
+
     @property
     def position_hooks(self) -> tuple[PositionHook, ...]:
-        """Which positions that act inside attention it obeys."""
+        """The ways in which the mixer lets the position slot act inside attention."""
         return ()
 
     def build(self, site: BuildContext) -> nn.Module:
@@ -16,6 +18,8 @@ class MixerKind(ComponentSpec):
 
 
 class AttendingKind(MixerKind):
+    """The base of mixers that apply the context's `rotation` and `bias`, as attention does."""
+
     @property
     def position_hooks(self) -> tuple[PositionHook, ...]:
         return "logits", "queries"

@@ -7,7 +7,13 @@ from torch import Tensor, nn
 from budgetlm.model.mixer.attention import SelfAttention
 from budgetlm.model.mixer.base import AttendingKind
 from budgetlm.model.mixer.depthwise import depthwise
-from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick, without_padding
+from budgetlm.model.site import (
+    BuildContext,
+    ForwardContext,
+    normal_parameter,
+    pick,
+    without_padding,
+)
 
 
 class ConvAttention(AttendingKind):
@@ -20,9 +26,11 @@ class ConvAttention(AttendingKind):
 
     kind: Literal["conv_attention"] = "conv_attention"
     reach: Annotated[int, Field(ge=1, le=16)] = 1
-    """Neighbours on each side: 1 makes three taps. A causal model has them all on the left."""
+    """The neighbours on each side: 1 makes three taps. A causal model has them all on the left."""
     qk_norm: bool = False
+    """Normalise each head's queries and keys, which bounds the logits (arXiv:2302.05442)."""
     qk_centre: bool = False
+    """Make `qk_norm` a LayerNorm, as in that paper, and not an RMSNorm. It is quicker on a CPU."""
 
     def build(self, site: BuildContext) -> nn.Module:
         return NeighbourAttention(site, self)
@@ -33,7 +41,7 @@ class NeighbourAttention(nn.Module):
         super().__init__()
         self.causal, taps = site.causal, 2 * spec.reach + 1
         # Smaller in a deeper model, so that all layers together add the same variance.
-        self.taps = drawn(taps, site.width, std=(taps * site.depth) ** -0.5)
+        self.taps = normal_parameter(taps, site.width, std=(taps * site.depth) ** -0.5)
         self.attention = SelfAttention(site, spec.qk_norm, spec.qk_centre)
 
     def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:

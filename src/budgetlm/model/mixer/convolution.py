@@ -6,7 +6,13 @@ from torch import Tensor, nn
 
 from budgetlm.model.mixer.base import MixerKind
 from budgetlm.model.mixer.depthwise import depthwise, shifted
-from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick, without_padding
+from budgetlm.model.site import (
+    BuildContext,
+    ForwardContext,
+    normal_parameter,
+    pick,
+    without_padding,
+)
 from budgetlm.spec import Count
 
 
@@ -21,9 +27,9 @@ class Convolution(MixerKind):
     dynamic: bool = False
     """Predict each position's kernel from its own vector."""
     reach: Annotated[int, Field(ge=1, le=64)] = 4
-    """Neighbours on each side: 4 makes nine taps. A causal model has them all on the left."""
+    """The neighbours on each side: 4 makes nine taps. A causal model has them all on the left."""
     kernels: Count | None = None
-    """How many distinct ones the channels share. Left open, it is `model.heads`."""
+    """The number of distinct kernels that the channels share. Left open, it is `model.heads`."""
 
     def build(self, site: BuildContext) -> nn.Module:
         kernels, taps = self.kernels or site.heads, 2 * self.reach + 1
@@ -52,7 +58,7 @@ class FixedTaps(nn.Module):
     def __init__(self, site: BuildContext, taps: int, kernels: int) -> None:
         super().__init__()
         self.causal, self.width = site.causal, site.width
-        self.logits = drawn(taps, kernels, std=(2 / (taps + kernels)) ** 0.5)
+        self.logits = normal_parameter(taps, kernels, std=(2 / (taps + kernels)) ** 0.5)
         self.dropout = nn.Dropout(site.dropout)
 
     def forward(self, x: Tensor) -> Tensor:

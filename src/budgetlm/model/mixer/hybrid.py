@@ -18,6 +18,7 @@ class Hybrid(StateSpaceKind, AttendingKind):
 
     kind: Literal["hybrid"] = "hybrid"
     expand: Annotated[float, Field(gt=0, le=16)] = 1.5
+    """The state-space channels over the model's width, rounded to heads of `model.head_dim`."""
 
     def build(self, site: BuildContext) -> nn.Module:
         return SideBySide(site, self)

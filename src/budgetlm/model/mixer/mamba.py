@@ -6,11 +6,17 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from budgetlm.model.flops import size
+from budgetlm.model.flops import param_count
 from budgetlm.model.mixer.base import MixerKind
 from budgetlm.model.mixer.depthwise import depthwise
 from budgetlm.model.residual.base import RMSNorm
-from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick, without_padding
+from budgetlm.model.site import (
+    BuildContext,
+    ForwardContext,
+    normal_parameter,
+    pick,
+    without_padding,
+)
 
 CHUNK = 64
 TAPS = 4
@@ -19,17 +25,20 @@ STEP_RANGE, RATE_RANGE = (1e-3, 0.1), (1.0, 16.0)
 
 
 class StateSpaceKind(MixerKind):
+    """The keys of the mixers that hold a state-space layer."""
+
     expand: Annotated[float, Field(gt=0, le=16)] = 2.0
     """The state-space channels over the model's width, rounded to heads of `model.head_dim`."""
     state: Annotated[int, Field(gt=0, le=1024)] = 64
+    """The size of each channel's state."""
 
 
 class Mamba(StateSpaceKind):
     """Mamba-2 (Dao and Gu, arXiv:2405.21060), in plain torch and with one group.
 
-    The paper is causal. Here a second scan reads the row backwards, and the two are summed before
-    the gate. They share the projections, but each has its own convolution, steps and decays, as in
-    Vision Mamba (arXiv:2401.09417). A causal model has the first alone.
+    The paper is causal. Here a second scan reads the sequence backwards, and the two are summed
+    before the gate. They share the projections, but each has its own convolution, steps and decays,
+    as in Vision Mamba (arXiv:2401.09417). A causal model has the first alone.
     """
 
     kind: Literal["mamba"] = "mamba"
@@ -51,26 +60,22 @@ class StateSpace(nn.Module):
         self.output = site.linear(inner, site.width, ends_branch=True)
 
     def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
-        (gate, signal, steps), attention_mask = (
-            self.input(x).split(self.sizes, dim=-1),
-            context.attention_mask,
-        )
+        gate, signal, steps = self.input(x).split(self.sizes, dim=-1)
+        attention_mask = context.attention_mask
         y = self.onward(signal, steps, attention_mask)
         if self.backward is not None:
-            mirrored = (
-                signal.flip(1),
-                steps.flip(1),
-                None if attention_mask is None else attention_mask.flip(1),
-            )
-            y = y + self.backward(*mirrored).flip(1)
+            mirrored = None if attention_mask is None else attention_mask.flip(1)
+            y = y + self.backward(signal.flip(1), steps.flip(1), mirrored).flip(1)
         return self.output(self.norm(pick(y * F.silu(gate), positions)))
 
 
 class Scan(nn.Module):
+    """Mamba-2's convolution and recurrence, in one direction."""
+
     def __init__(self, heads: int, head_dim: int, state: int) -> None:
         super().__init__()
         self.head_shape, self.sizes = (heads, head_dim), [heads * head_dim, state, state]
-        self.taps = drawn(TAPS, sum(self.sizes), std=(3 * TAPS) ** -0.5)
+        self.taps = normal_parameter(TAPS, sum(self.sizes), std=(3 * TAPS) ** -0.5)
         self.taps_bias = nn.Parameter(torch.zeros(sum(self.sizes)))
         steps = torch.empty(heads).uniform_(*map(math.log, STEP_RANGE)).exp()
         self.step_bias = nn.Parameter(steps.expm1().log())
@@ -78,9 +83,8 @@ class Scan(nn.Module):
         self.skip = nn.Parameter(torch.ones(heads))
 
     def forward(self, signal: Tensor, steps: Tensor, attention_mask: Tensor | None) -> Tensor:
-        signal = (
-            depthwise(without_padding(signal, attention_mask), self.taps, True) + self.taps_bias
-        )
+        signal = without_padding(signal, attention_mask)
+        signal = depthwise(signal, self.taps, True) + self.taps_bias
         x, write, read = F.silu(signal).split(self.sizes, dim=-1)
         x = x.unflatten(-1, self.head_shape)
         # A step of zero leaves the state as it is, so padding passes it on.
@@ -91,11 +95,11 @@ class Scan(nn.Module):
     def macs_per_token(self, length: float) -> float:
         inner, state, _ = self.sizes
         between_chunks = 2 * inner * state if length > CHUNK else 0
-        return size(self) + min(length, CHUNK) * (inner + state) + between_chunks
+        return param_count(self) + min(length, CHUNK) * (inner + state) + between_chunks
 
 
 def scanned(x: Tensor, log_decay: Tensor, write: Tensor, read: Tensor) -> Tensor:
-    """state[t] = decay[t] state[t-1] + x[t] write[t], read by read[t], as products of chunks.
+    """Compute state[t] = decay[t] state[t-1] + x[t] write[t] in chunks, and read it by read[t].
 
     x is (batch, length, heads, head_dim), log_decay (batch, length, heads), and the others
     (batch, length, state).
@@ -124,7 +128,7 @@ def scanned(x: Tensor, log_decay: Tensor, write: Tensor, read: Tensor) -> Tensor
 
 
 def _carried(decayed: Tensor) -> Tensor:
-    """(..., to, from): how much of one place's input is left at the same or a later one."""
-    places = torch.arange(decayed.shape[-1], device=decayed.device)
+    """Return (..., to, from): the share of a position's input that is left at each later one."""
+    positions = torch.arange(decayed.shape[-1], device=decayed.device)
     gaps = decayed.unsqueeze(-1) - decayed.unsqueeze(-2)
-    return gaps.masked_fill(places[:, None] < places, -math.inf).exp()
+    return gaps.masked_fill(positions[:, None] < positions, -math.inf).exp()

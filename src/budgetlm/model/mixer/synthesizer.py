@@ -10,22 +10,24 @@ from budgetlm.model.mixer.attention_core import AttentionCore, for_queries, scal
 from budgetlm.model.mixer.base import MixerKind
 from budgetlm.model.position.base import PositionHook
 from budgetlm.model.position.rotary import rotated
-from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick
+from budgetlm.model.site import BuildContext, ForwardContext, normal_parameter, pick
 
 
 class Synthesizer(MixerKind):
     """Attention whose logits compare no pair of tokens (Tay et al., arXiv:2005.00743).
 
-    It has a logit for each place, so rows cannot be longer than `model.length`. As in Narang et
-    al., the dense form's first layer is the query's matrix, and all heads share its second.
+    It has a logit for each position, so sequences cannot be longer than `model.length`. As in
+    Narang et al., the dense form's first layer is the query's matrix, and all heads share its
+    second.
     """
 
     kind: Literal["synthesizer"] = "synthesizer"
     logits: Literal["dense", "random", "factorised"] = "dense"
-    """Projected from each token, learned for each pair of places, or that at a low `rank`."""
+    """Project the logits from each token, learn one for each pair of positions, or factorise."""
     blend: Literal["alone", "plus", "plus_alpha"] = "alone"
     """Add the usual products of queries and keys, or mix them in by a learned share."""
     rank: Annotated[int, Field(gt=0, le=8192)] = 16
+    """The rank of factorised logits."""
 
     @property
     def position_hooks(self) -> tuple[PositionHook, ...]:
@@ -53,7 +55,7 @@ class DenseLogits(nn.Module):
 class RandomLogits(nn.Module):
     def __init__(self, site: BuildContext, rank: int) -> None:
         super().__init__()
-        self.pairs = drawn(site.heads, site.length, site.length, std=site.length**-0.5)
+        self.pairs = normal_parameter(site.heads, site.length, site.length, std=site.length**-0.5)
 
     def forward(self, query: Tensor | None, length: int, positions: Tensor | None) -> Tensor:
         return for_queries(self.pairs[:, :length, :length], positions)
@@ -65,8 +67,12 @@ class RandomLogits(nn.Module):
 class FactorisedLogits(nn.Module):
     def __init__(self, site: BuildContext, rank: int) -> None:
         super().__init__()
-        self.rows = drawn(site.heads, site.length, rank, std=(site.length * rank) ** -0.25)
-        self.columns = drawn(site.heads, site.length, rank, std=(site.length * rank) ** -0.25)
+        self.rows = normal_parameter(
+            site.heads, site.length, rank, std=(site.length * rank) ** -0.25
+        )
+        self.columns = normal_parameter(
+            site.heads, site.length, rank, std=(site.length * rank) ** -0.25
+        )
 
     def forward(self, query: Tensor | None, length: int, positions: Tensor | None) -> Tensor:
         return for_queries(self.rows[:, :length] @ self.columns[:, :length].mT, positions)
@@ -93,17 +99,14 @@ class SyntheticAttention(nn.Module):
 
     def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
         if x.shape[1] > self.length:
-            raise ValueError(f"{x.shape[1]} tokens exceed the Synthesizer's {self.length} places")
-        query = (
-            None
-            if self.query is None
-            else self.query(pick(x, positions)).unflatten(-1, self.head_shape)
-        )
+            raise ValueError(f"{x.shape[1]} tokens exceed the Synthesizer's {self.length}")
+        query = None
+        if self.query is not None:
+            query = self.query(pick(x, positions)).unflatten(-1, self.head_shape)
         logits = self.synthetic(query, x.shape[1], positions)
         if self.key is not None and query is not None:
-            query, key = rotated(
-                query, self.key(x).unflatten(-1, self.head_shape), context.rotation, positions
-            )
+            key = self.key(x).unflatten(-1, self.head_shape)
+            query, key = rotated(query, key, context.rotation, positions)
             query = query.transpose(1, 2)
             usual = scaled_products(query, key.transpose(1, 2))
             alpha = None if self.alpha is None else self.alpha.sigmoid()

@@ -21,6 +21,7 @@ class Weighted(AttendingKind):
 
     kind: Literal["weighted"] = "weighted"
     activation: Activation = "relu"
+    """The activation of the shared FFN."""
 
     def build(self, site: BuildContext) -> nn.Module:
         return Branches(site, self.activation)
@@ -45,7 +46,5 @@ class Branches(nn.Module):
         return self.ffn.down((hidden * self.after.softmax(0)[:, None]).sum(2))
 
     def macs_per_token(self, length: float) -> float:
-        spread = len(self.before) * macs_per_token(self.ffn.up, length)
-        return (
-            macs_per_token(self.attention, length) + spread + macs_per_token(self.ffn.down, length)
-        )
+        up, down = macs_per_token(self.ffn.up, length), macs_per_token(self.ffn.down, length)
+        return macs_per_token(self.attention, length) + len(self.before) * up + down

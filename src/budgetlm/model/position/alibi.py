@@ -11,7 +11,7 @@ class Alibi(PositionKind):
     """Each head's logits fall with distance, at a fixed slope (Press et al., arXiv:2108.12409).
 
     The paper is causal. As in MosaicBERT (arXiv:2312.17482), both directions get the same slope, so
-    by itself it cannot tell a row from its mirror image.
+    by itself it cannot tell a sequence from its mirror image.
     """
 
     needs: ClassVar[PositionHook] = "logits"

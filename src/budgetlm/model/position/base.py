@@ -14,7 +14,10 @@ PositionHook = Literal["logits", "queries"]
 
 
 class PositionKind(ComponentSpec):
+    """The base of the position slot's kinds."""
+
     needs: ClassVar[PositionHook | None] = None
+    """The hook that some layer's mixer must offer for these positions to have any effect."""
 
     def check(self, model: "ModelSpec") -> None:
         if self.needs and not any(
@@ -29,51 +32,59 @@ class PositionKind(ComponentSpec):
         return Positions()
 
     def build_relation(self, site: BuildContext) -> "Relation | None":
-        """What each attention layer holds of its own."""
+        """Build the part that each attention layer holds for itself, if there is one."""
         return None
 
 
 class Positions(nn.Module):
-    """Tables are computed in each pass: transformers would load a buffer uninitialised."""
+    """The position tables that all layers share.
+
+    They are computed in each pass, since transformers would load a buffer uninitialised.
+    """
 
     def offsets(self, length: int, device: torch.device) -> Tensor | None:
-        """(length, width), added to the token embeddings."""
+        """Return what is added to the token embeddings: (length, width)."""
         return None
 
     def rotation(self, length: int, device: torch.device) -> Tensor | None:
-        """(length, 2, head_dim), applied to queries and keys by `rotate`."""
+        """Return what `rotate` applies to queries and keys: (length, 2, head_dim)."""
         return None
 
     def bias(self, length: int, device: torch.device) -> Tensor | None:
-        """(heads, length, length), added to the logits of every attention layer."""
+        """Return what is added to the logits of every attention layer: (heads, length, length)."""
         return None
 
 
 class Relation(nn.Module):
-    """`distances` is (batch or 1, queries, keys): each key's position less the query's."""
+    """One attention layer's own use of relative positions.
+
+    `distances` is (batch or 1, queries, keys): each key's position less the query's.
+    """
 
     needs: ClassVar[PositionHook] = "logits"
 
     def logits(self, query: Tensor | None, distances: Tensor) -> Tensor:
-        """(batch or 1, heads, queries, keys), to add to the layer's own."""
+        """Return what is added to the layer's logits: (batch or 1, heads, queries, keys)."""
         raise NotImplementedError
 
     def mixed(self, weights: Tensor, value: Tensor, distances: Tensor) -> Tensor:
+        """Return the mean of the values under attention's weights."""
         return weights @ value
 
 
 def distances_in(length: int, device: torch.device, positions: Tensor | None = None) -> Tensor:
-    places = torch.arange(length, device=device)
-    return places - (places[None] if positions is None else positions).unsqueeze(-1)
+    """Return each key's position less each query's: (batch or 1, queries, length)."""
+    keys = torch.arange(length, device=device)
+    return keys - (keys[None] if positions is None else positions).unsqueeze(-1)
 
 
 def angles(length: int, size: int, base: float, device: torch.device) -> Tensor:
-    """(length, size / 2): each position times frequencies that fall from 1 towards 1 / base."""
+    """Multiply each position by size / 2 frequencies that fall from 1 towards 1 / base."""
     frequencies = base ** (-torch.arange(0, size, 2, device=device) / size)
     return torch.arange(length, device=device).unsqueeze(1) * frequencies
 
 
 def waves(length: int, width: int, device: torch.device) -> Tensor:
-    """(length, width): sines in the even channels, and cosines in the odd."""
+    """Return a table of (length, width) with sines in the even channels and cosines in the odd."""
     turn = angles(length, width, 10_000.0, device)
     return torch.stack([turn.sin(), turn.cos()], dim=-1).flatten(1)[:, :width]

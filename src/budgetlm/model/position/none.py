@@ -4,6 +4,6 @@ from budgetlm.model.position.base import PositionKind
 
 
 class NoPositions(PositionKind):
-    """For mixers that know the order by themselves, such as convolutions."""
+    """No position information, for mixers that know the order themselves, such as convolutions."""
 
     kind: Literal["none"] = "none"

@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor
 
 from budgetlm.model.position.base import PositionHook, PositionKind, Relation
-from budgetlm.model.site import BuildContext, drawn
+from budgetlm.model.site import BuildContext, normal_parameter
 
 
 class Relative(PositionKind):
@@ -17,7 +17,7 @@ class Relative(PositionKind):
 
     kind: Literal["relative"] = "relative"
     reach: Annotated[int, Field(gt=0, le=8192)] = 16
-    """All greater distances count as this one."""
+    """The greatest distance that has its own vector. All greater ones share that vector."""
 
     def build_relation(self, site: BuildContext) -> Relation:
         return RelativeVectors(site, self.reach)
@@ -29,8 +29,8 @@ class RelativeVectors(Relation):
     def __init__(self, site: BuildContext, reach: int) -> None:
         super().__init__()
         self.reach, self.heads = reach, site.heads
-        self.keys = drawn(2 * reach + 1, site.head_dim, std=site.head_dim**-0.5)
-        self.values = drawn(2 * reach + 1, site.head_dim, std=site.head_dim**-0.5)
+        self.keys = normal_parameter(2 * reach + 1, site.head_dim, std=site.head_dim**-0.5)
+        self.values = normal_parameter(2 * reach + 1, site.head_dim, std=site.head_dim**-0.5)
 
     def _rows(self, distances: Tensor, like: Tensor) -> Tensor:
         rows = distances.clamp(-self.reach, self.reach) + self.reach

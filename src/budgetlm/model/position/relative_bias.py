@@ -13,7 +13,7 @@ from budgetlm.model.position.base import (
     Relation,
     distances_in,
 )
-from budgetlm.model.site import BuildContext, drawn
+from budgetlm.model.site import BuildContext, normal_parameter
 
 
 class RelativeBias(PositionKind):
@@ -26,9 +26,11 @@ class RelativeBias(PositionKind):
 
     kind: Literal["relative_bias"] = "relative_bias"
     shared: bool = True
-    """One table for all layers, as in T5, or one in each."""
+    """Use one table for all layers, as in T5, and not one in each."""
     buckets: Annotated[int, Field(ge=4, le=4096, multiple_of=4)] = 32
+    """The number of ranges of distance, over both directions."""
     farthest: Annotated[int, Field(gt=0, le=2**20)] = 128
+    """The distance from which on all share the last bucket."""
 
     def build(self, site: BuildContext) -> Positions:
         if self.farthest <= self.buckets // (2 if site.causal else 4):
@@ -43,7 +45,9 @@ class BucketBias(Relation):
     def __init__(self, site: BuildContext, spec: RelativeBias) -> None:
         super().__init__()
         self.causal, self.farthest = site.causal, spec.farthest
-        self.table = drawn(spec.buckets, site.heads, std=(2 / (spec.buckets + site.heads)) ** 0.5)
+        self.table = normal_parameter(
+            spec.buckets, site.heads, std=(2 / (spec.buckets + site.heads)) ** 0.5
+        )
 
     def logits(self, query: Tensor | None, distances: Tensor) -> Tensor:
         each_way = len(self.table) // (1 if self.causal else 2)

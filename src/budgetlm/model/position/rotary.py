@@ -18,6 +18,7 @@ class Rotary(PositionKind):
 
     kind: Literal["rotary"] = "rotary"
     base: Positive = 10_000.0
+    """The channels turn at frequencies that fall from 1 towards 1 / base."""
 
     def build(self, site: BuildContext) -> Positions:
         if site.head_dim % 2:
@@ -40,11 +41,11 @@ class RotaryPositions(Positions):
 def rotated(
     query: Tensor, key: Tensor, rotation: Tensor | None, positions: Tensor | None
 ) -> tuple[Tensor, Tensor]:
+    """Turn the queries, which stand at `positions`, and the keys, if positions are rotary."""
     if rotation is None:
         return query, key
-    return rotate(query, rotation if positions is None else rotation[positions]), rotate(
-        key, rotation
-    )
+    at_queries = rotation if positions is None else rotation[positions]
+    return rotate(query, at_queries), rotate(key, rotation)
 
 
 def rotate(x: Tensor, rotation: Tensor) -> Tensor:

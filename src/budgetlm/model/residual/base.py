@@ -8,9 +8,12 @@ from budgetlm.spec import Positive, unstored
 
 
 class ResidualKind(ComponentSpec):
+    """The base of the residual slot's kinds."""
+
     eps: Positive = 1e-6
+    """The small number that every norm adds to the variance."""
     norm: Annotated[Literal["layer", "rms"], unstored("layer")] = "layer"
-    """RMSNorm (Zhang and Sennrich, arXiv:1910.07467) neither centres nor has a bias."""
+    """LayerNorm, or RMSNorm (Zhang and Sennrich, arXiv:1910.07467), with no centring or bias."""
 
     def build_norm(self, width: int, bias: bool) -> nn.Module:
         if self.norm == "rms":
@@ -18,18 +21,18 @@ class ResidualKind(ComponentSpec):
         return nn.LayerNorm(width, eps=self.eps, bias=bias)
 
     def branch_site(self, site: BuildContext, matrices: int) -> BuildContext:
-        """Where a branch is built that has so many matrices in a row."""
+        """Adapt the context in which a branch of so many consecutive matrices is built."""
         return site
 
     def build(self, site: BuildContext) -> "Residual":
         raise NotImplementedError
 
     def build_first(self, site: BuildContext) -> "Residual":
-        """What stands around the first block's mixer."""
+        """Build the residual around the first block's mixer."""
         return self.build(site)
 
     def build_final(self, site: BuildContext) -> nn.Module:
-        """What follows the last block."""
+        """Build the module that follows the last block."""
         return nn.Identity()
 
 
@@ -39,6 +42,8 @@ class RMSNorm(nn.RMSNorm):
 
 
 class Residual(nn.Module):
+    """The plain sum. `enter` gives a branch its input, and `leave` adds its output."""
+
     def __init__(self, site: BuildContext) -> None:
         super().__init__()
         self.dropout = nn.Dropout(site.dropout)

@@ -27,7 +27,7 @@ class Fixup(ResidualKind):
 
 
 class ShiftedLinear(nn.Linear):
-    """With a scalar added before it, and another before whatever follows it."""
+    """A linear layer with one learned scalar added to its input, and another to its output."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool) -> None:
         super().__init__(inputs, outputs, bias)

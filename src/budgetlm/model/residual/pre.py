@@ -11,7 +11,10 @@ class Pre(ResidualKind):
 
     kind: Literal["pre"] = "pre"
     first_norm: bool = True
-    """ModernBERT (arXiv:2412.13663) has none, since its embedding has just been normalised."""
+    """Normalise the first mixer's input.
+
+    ModernBERT (arXiv:2412.13663) does not, since its embedding has just been normalised.
+    """
 
     def build(self, site: BuildContext) -> Residual:
         return PreNorm(site)

@@ -1,6 +1,7 @@
 """The stack slot: which blocks run, and in what order.
 
-`forward(x, context, positions)` gives the stream at the positions `positions`, and all auxiliary losses.
+Its modules have `forward(x, context, positions)`, which returns the stream at `positions` and all
+auxiliary losses.
 """
 
 from typing import Annotated

@@ -15,6 +15,8 @@ BlockAt = Callable[[int], Block]
 
 
 class StackKind(ComponentSpec):
+    """The base of the stack slot's kinds."""
+
     def build(self, site: BuildContext, block_at: BlockAt) -> nn.Module:
         raise NotImplementedError
 
@@ -22,7 +24,7 @@ class StackKind(ComponentSpec):
 def through(
     blocks: Iterable[nn.Module], x: Tensor, context: ForwardContext, losses: list[Tensor]
 ) -> Tensor:
-    """The stream after the blocks. Their auxiliary losses join `losses`."""
+    """Run the blocks in turn, and append their auxiliary losses to `losses`."""
     for block in blocks:
         x, extra = block(x, context)
         losses += extra

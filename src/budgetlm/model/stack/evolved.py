@@ -6,7 +6,13 @@ from torch import Tensor, nn
 
 from budgetlm.model.block import Block
 from budgetlm.model.mixer.depthwise import depthwise, shifted
-from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick, without_padding
+from budgetlm.model.site import (
+    BuildContext,
+    ForwardContext,
+    normal_parameter,
+    pick,
+    without_padding,
+)
 from budgetlm.model.stack.base import BlockAt, StackKind
 from budgetlm.model.stack.sequential import SequentialStack
 
@@ -61,7 +67,7 @@ class TwoStages(nn.Module):
         self.wide = site.linear(site.width, wide)
         self.narrow = site.linear(3 * site.width, narrow)
         self.norm = site.norm(wide)
-        self.taps = drawn(9, wide, std=1 / 3)
+        self.taps = normal_parameter(9, wide, std=1 / 3)
         self.output = site.linear(wide, narrow, ends_branch=True)
 
     def forward(self, x: Tensor, attention_mask: Tensor | None) -> Tensor:

@@ -12,7 +12,7 @@ from budgetlm.model.stack.base import BlockAt, StackKind, through
 
 
 class Funnel(StackKind):
-    """Stages that each halve the row by mean pooling (Dai et al., arXiv:2006.03236).
+    """Stages that each halve the sequence by mean pooling (Dai et al., arXiv:2006.03236).
 
     The last stage's states are repeated to the full length, added to the first's and refined by a
     decoder. The decoder's layers count in `model.depth`, and stay for fine-tuning. Keys are pooled
@@ -21,9 +21,9 @@ class Funnel(StackKind):
 
     kind: Literal["funnel"] = "funnel"
     stages: Annotated[int, Field(ge=2, le=4)] | None = None
-    """Left open, it is 3, or 2 if there are only two layers for them."""
+    """The number of stages. Left open, it is 3, or 2 if there are only two layers for them."""
     decoder: Annotated[int, Field(ge=0)] | None = None
-    """Its layers. Left open, they are a sixth of `model.depth`: the paper's 2 at 12."""
+    """The decoder's layers. Left open, they are a sixth of `model.depth`: the paper's 2 at 12."""
 
     def build(self, site: BuildContext, block_at: BlockAt) -> nn.Module:
         if site.causal:
@@ -69,7 +69,7 @@ class FunnelStack(nn.Module):
 
 
 def _halved(x: Tensor, context: ForwardContext) -> tuple[Tensor, ForwardContext]:
-    """The mean of each pair's real tokens. A pair stands at the position of its first."""
+    """Average each pair of tokens, without padding. A pair stands at the position of its first."""
     attention_mask, rotation, bias, stride = context
 
     def paired(each: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class Sequential(StackKind):
     def check(self, model: "ModelSpec") -> None:
         if self.sparse_last and not (ffn := model.each_layer[-1].ffn).tokenwise:
             raise ValueError(
-                f"the last layer's {ffn.kind} FFN needs the whole row; set "
+                f"the last layer's {ffn.kind} FFN needs the whole sequence; set "
                 "model.stack.sparse_last = false"
             )
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from budgetlm.model.flops import macs_per_token
 from budgetlm.model.position.base import waves
 from budgetlm.model.residual.base import Residual
-from budgetlm.model.site import BuildContext, ForwardContext, drawn, pick
+from budgetlm.model.site import BuildContext, ForwardContext, normal_parameter, pick
 from budgetlm.model.stack.base import BlockAt, StackKind, refuse_overrides, through
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Universal(StackKind):
 
     kind: Literal["universal"] = "universal"
     steps: Annotated[int, Field(gt=0, le=2048)] | None = None
-    """Left open, it is twice `model.depth`: that configuration's 24 at 12."""
+    """How often the block runs. Left open, it is twice `model.depth`: Narang's 24 at 12."""
 
     def check(self, model: "ModelSpec") -> None:
         refuse_overrides(model)
@@ -66,16 +66,16 @@ class UniversalStack(nn.Module):
         if self.block.around_ffn is not None:
             self.block.around_ffn = GatedResidual(site, self.block.around_ffn)
         self.scale = 1.0 if site.init.unit_tables else site.init.std
-        self.signals = drawn(steps, site.width, std=self.scale * site.width**-0.5)
+        self.signals = normal_parameter(steps, site.width, std=self.scale * site.width**-0.5)
 
     def forward(
         self, x: Tensor, context: ForwardContext, positions: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         losses: list[Tensor] = []
-        places = self.scale * waves(x.shape[1], x.shape[2], x.device).to(x.dtype)
+        timing = self.scale * waves(x.shape[1], x.shape[2], x.device).to(x.dtype)
         x = through([self.before], x, context, losses)
         for signal in self.signals:
-            x = through([self.block], x + (places + signal), context, losses)
+            x = through([self.block], x + (timing + signal), context, losses)
         return pick(through([self.after], x, context, losses), positions), losses
 
     def macs_per_token(self, length: float) -> float:

@@ -11,7 +11,7 @@ from budgetlm.data.tokenizer import SpecialIds
 from budgetlm.model.architecture import ModelSpec
 from budgetlm.model.counting import stack_macs
 from budgetlm.model.encoder import LanguageModel
-from budgetlm.model.flops import macs_per_token, size
+from budgetlm.model.flops import macs_per_token, param_count
 from budgetlm.model.head.losses import IGNORED, summed_loss
 from budgetlm.objective.examples import Inputs
 from budgetlm.objective.language import means_over_sequences
@@ -43,8 +43,8 @@ class Replaced(Masking):
         assert isinstance(model, DetectingModel) and spec.generator is not None
         generator, rate = model.generator, self.mean_rate
         guessing = stack_macs(generator.stack, spec, rate, spec.generator.share)
-        guessing += size(generator.narrow) + rate * size(generator.widen)
-        detecting = stack_macs(model.encoder.stack, spec, 1.0) + size(model.detector)
+        guessing += param_count(generator.narrow) + rate * param_count(generator.widen)
+        detecting = stack_macs(model.encoder.stack, spec, 1.0) + param_count(model.detector)
         return 2 * macs_per_token(model.encoder.embedding, spec.length) + guessing + detecting
 
     def scorer(self, model: LanguageModel, special: SpecialIds) -> SentenceScorer:
