@@ -110,16 +110,14 @@ def _by_track(
     Rows of a board may span tracks. A folder can be compared only where all of its runs can.
     """
     entries = [run[:-1] if scored and run[0].evaluation else run[-1:] for run in runs]
-    by_track: dict[Track, list[Submission]] = {}
+    groups: dict[Track, list[Submission]] = {}
     for run in entries:
         for track, newest in {track_of(each): each for each in reversed(run)}.items():
-            by_track.setdefault(track, []).append(newest)
+            groups.setdefault(track, []).append(newest)
     if spans:
-        return by_track
+        return groups
     newest_first = dict.fromkeys(map(track_of, entries[0]))
-    if whole := {
-        track: by_track[track] for track in newest_first if len(by_track[track]) == len(runs)
-    }:
+    if whole := {track: groups[track] for track in newest_first if len(groups[track]) == len(runs)}:
         return whole
     usual = track_of(entries[0][0])
     odd = next(run for run in entries if usual not in map(track_of, run))

@@ -40,7 +40,7 @@ class Swap(Spec):
     at_tokens: Verdict
 
 
-def rank(rows: Sequence[StudyRow], measure: str) -> Ranking:
+def ranking(rows: Sequence[StudyRow], measure: str) -> Ranking:
     """Rank rows that share a budget and all have the measure."""
     ranked = rank_rows(rows, measure, lambda row: row.measures[measure])
     order, (best, best_rank) = [row for row, _ in ranked], ranked[0]

@@ -11,7 +11,7 @@ from budgetlm.analysis.scaling import JointLaw, SizeLaw, fit_joint_law, fit_size
 from budgetlm.analysis.trends import Correlation, Line, fit_line, spearman
 from budgetlm.io.text import counted
 from budgetlm.spec import Spec
-from budgetlm.studies.rankings import Ranking, Swap, rank, swaps
+from budgetlm.studies.rankings import Ranking, Swap, ranking, swaps
 from budgetlm.studies.rows import StudyRow, measures_of, rows_of
 from budgetlm.studies.sweep_plan import SweepPlan, Trial, TrialResult, read_plan, read_trial
 
@@ -64,7 +64,7 @@ class StudyReport(Spec):
     @property
     def measures(self) -> list[str]:
         """`val_loss`, and the name of each downstream score."""
-        return list(dict.fromkeys(ranking.measure for ranking in self.rankings))
+        return list(dict.fromkeys(each.measure for each in self.rankings))
 
 
 def summarise(folder: str | Path, layout: SweepPlan | None = None) -> StudyReport:
@@ -88,7 +88,7 @@ def summarise(folder: str | Path, layout: SweepPlan | None = None) -> StudyRepor
         runs=len(records),
         rows=rows,
         failed={str(trial): each.failure for trial, each in records.items() if each.failure},
-        rankings=[rank(group, name) for name in names for group in groups[name]],
+        rankings=[ranking(group, name) for name in names for group in groups[name]],
         swaps=[
             swap
             for name in names
