@@ -6,6 +6,8 @@ import random
 import numpy as np
 from hypothesis import settings
 
+from budgetlm.data.cache import corpus_for
+from budgetlm.data.config import DataConfig
 from budgetlm.data.tokenizer import special_ids
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -29,8 +31,13 @@ def write_jsonl(path, texts):
     return path
 
 
+def cached(sources, **options):
+    """Return the corpus that `train` would use with these options."""
+    return corpus_for(DataConfig.of(sources, **options))
+
+
 def decoded(corpus, split):
-    """The texts between each `[CLS]` and its `[SEP]`."""
+    """Return the texts between each `[CLS]` and its `[SEP]`."""
     tokens, marks = getattr(corpus, split), special_ids(corpus.tokenizer)
     ids = tokens.span(0, len(tokens))
     starts, ends = np.flatnonzero(ids == marks.cls), np.flatnonzero(ids == marks.sep)

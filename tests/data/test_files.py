@@ -46,7 +46,7 @@ def save(path, content):
 def read(path, column=None, encoding="utf-8"):
     skipped = Skipped()
     found = find_text(str(path), column, encoding, skipped).documents(skipped)
-    return ["".join(part.text for part in document) for document in found], skipped
+    return ["".join(chunk.text for chunk in document) for document in found], skipped
 
 
 SAME = {
@@ -182,18 +182,18 @@ def test_what_a_spreadsheet_writes_is_read_back(tmp_path_factory, texts, delimit
 
 @quick
 @given(st.lists(cells | st.integers(), max_size=8), st.integers(1, 30))
-def test_a_json_array_is_read_wherever_its_chunks_end(tmp_path_factory, values, size):
+def test_a_json_array_is_read_wherever_its_blocks_end(tmp_path_factory, values, size):
     content = json.dumps([{"text": value, "more": [True, None]} for value in values])
     path = save(tmp_path_factory.mktemp("json") / "a.json", content)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jsonrows, "read_chunks", lambda *file: textfiles.read_chunks(*file, size))
+        patch.setattr(jsonrows, "read_blocks", lambda *file: textfiles.read_blocks(*file, size))
         rows = list(read_table(path, ["text"], skipped=Skipped()))
     assert [row.cells[0] for row in rows] == list(map(str, values))
 
 
 @quick
 @given(st.text("ab \n日", max_size=120), st.lists(st.integers(0, 120), max_size=8))
-def test_parts_lose_nothing_and_ignore_where_chunks_end(text, ends):
+def test_chunks_lose_nothing_and_ignore_where_blocks_end(text, ends):
     reads = [text[start:end] for start, end in pairwise([0, *sorted(ends), len(text)])]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(chunks, "PART_CHARS", 8)

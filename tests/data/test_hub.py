@@ -18,7 +18,7 @@ from budgetlm.data.readers import hub
 from budgetlm.data.readers.hubclient import HubName
 from budgetlm.errors import UserError
 from data import hub_standin
-from data.prose import decoded, documents, quick, write_jsonl
+from data.prose import cached, decoded, documents, quick, write_jsonl
 
 SHARDS = [documents(1200, seed, words=12) for seed in (1, 2, 3)]
 HELD_OUT = documents(100, 4)
@@ -124,18 +124,18 @@ def test_a_lost_connection_leaves_work_to_carry_on_from(run, server, local, tmp_
 
 
 def test_a_long_plan_takes_the_pinned_corpus_and_then_needs_no_hub(run, server, local):
-    corpus = run(cache.corpus_for, None, tokens_wanted=10**9)
+    corpus = run(cached, None, tokens_wanted=10**9)
     assert corpus.fingerprint == local.fingerprint
     assert corpus.manifest.hub_sources == [str(WEB)]
     assert "FineWeb-Edu" in run.log
     assert "learn them by heart" in run.log
     server.reachable = False
-    assert run(cache.corpus_for, None, tokens_wanted=10**9).folder == corpus.folder
+    assert run(cached, None, tokens_wanted=10**9).folder == corpus.folder
 
 
 def test_training_takes_only_what_its_plan_needs(run):
     any_size = {"budgetlm.data.cache.MIN_HUB_CHARS": 100}
-    corpus = run(cache.corpus_for, "hf://people/notes", tokens_wanted=10_000, patches=any_size)
+    corpus = run(cached, "hf://people/notes", tokens_wanted=10_000, patches=any_size)
     assert len(corpus.train) >= 10_000
     assert corpus.manifest.documents < len(SHARDS[0])
 
@@ -143,7 +143,7 @@ def test_training_takes_only_what_its_plan_needs(run):
 def test_an_unreachable_hub_names_the_way_out(run, server):
     server.reachable = False
     with pytest.raises(UserError, match=r"Cannot reach .* --data"):
-        run(cache.corpus_for, None, tokens_wanted=10**9)
+        run(cached, None, tokens_wanted=10**9)
 
 
 def test_too_little_disk_is_refused_before_the_download(run, server, tmp_path):
@@ -172,7 +172,7 @@ def test_a_new_commit_is_never_served_from_the_old_one(run, server):
         return server.publish("people/diary", {"train.jsonl": lines.encode()})
 
     def count(name):
-        return run(cache.corpus_for, name, text_column="body").manifest.documents
+        return run(cached, name, text_column="body").manifest.documents
 
     old = publish(documents(100))
     assert count("hf://people/diary") == 100

@@ -13,16 +13,16 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from budgetlm.data import cache, shards, workspace
+from budgetlm.data import shards, workspace
 from budgetlm.data.corpus import open_corpus
 from budgetlm.data.prepare import api, finalise, packer, survey
 from budgetlm.data.prepare.api import prepare, tokenize_sources
-from budgetlm.data.readers.chunks import parts
+from budgetlm.data.readers.chunks import chunked
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.sources import find_text
 from budgetlm.data.tokenizer import special_ids
 from budgetlm.errors import UserError
-from data.prose import decoded, documents, write_jsonl
+from data.prose import cached, decoded, documents, write_jsonl
 
 TEXTS = documents(200)
 STORED = Path(__file__).parents[1] / "formats" / "stored"
@@ -48,8 +48,8 @@ def everything(corpus):
 
 
 def test_the_embedded_corpus_never_changes():
-    assert cache.corpus_for(None, tokens_wanted=1_000_000).fingerprint == "f400aada28e996b9"
-    corpus = cache.corpus_for("builtin:sotu", tokenizer="builtin:bpe-1")
+    assert cached(None, tokens_wanted=1_000_000).fingerprint == "f400aada28e996b9"
+    corpus = cached("builtin:sotu", tokenizer="builtin:bpe-1")
     assert corpus.fingerprint == "3a47fd73a741654d"
     assert (len(corpus.train), len(corpus.validation)) == (2_500_167, 53_650)
 
@@ -68,7 +68,7 @@ def test_all_text_is_kept_and_copies_stay_in_one_split(tmp_path, out):
     assert corpus.counts[special_ids(corpus.tokenizer).mask] == 0
 
 
-def test_cutting_into_parts_gives_the_tokenizers_own_ids(source, tmp_path, out):
+def test_cutting_into_chunks_gives_the_tokenizers_own_ids(source, tmp_path, out):
     tokenizer = prepared(source, out).tokenizer
     (text,) = documents(1, 9, words=3000)
     (tmp_path / "long.txt").write_text(text)
@@ -85,17 +85,17 @@ def test_ids_are_ranked_by_their_stored_counts(source, out):
 def test_the_fingerprint_follows_the_text_and_not_its_form(source, tmp_path):
     (tmp_path / "b.csv").write_text("text\n" + "\n".join(TEXTS))
     changed = write_jsonl(tmp_path / "c.jsonl", [*TEXTS, "More."])
-    first, same, other = (cache.corpus_for(path) for path in (source, tmp_path / "b.csv", changed))
+    first, same, other = (cached(path) for path in (source, tmp_path / "b.csv", changed))
     assert first.fingerprint == same.fingerprint != other.fingerprint
 
 
 def test_the_cache_follows_content(source, tmp_path):
-    first = cache.corpus_for(source)
-    assert cache.corpus_for(shutil.copy(source, tmp_path / "moved.jsonl")).folder == first.folder
-    assert "Changed." in everything(cache.corpus_for(write_jsonl(source, ["Changed.", *TEXTS])))
+    first = cached(source)
+    assert cached(shutil.copy(source, tmp_path / "moved.jsonl")).folder == first.folder
+    assert "Changed." in everything(cached(write_jsonl(source, ["Changed.", *TEXTS])))
 
 
-def test_one_long_document_is_split_by_parts(tmp_path, out):
+def test_one_long_document_is_split_by_chunks(tmp_path, out):
     (tmp_path / "book.txt").write_text(" ".join(TEXTS))
     corpus = prepared(tmp_path / "book.txt", out)
     assert corpus.manifest.held_out == "parts"
@@ -106,7 +106,7 @@ def test_the_tokenizers_sample_is_capped_and_ignores_order(monkeypatch):
     monkeypatch.setattr(survey, "SAMPLE_BYTES", 10_000)
 
     def sample(texts):
-        found = survey.Survey(part for text in texts for part in parts([text]))
+        found = survey.Survey(chunk for text in texts for chunk in chunked([text]))
         return sorted(found.sample("given", set()))
 
     assert sample(TEXTS) == sample(TEXTS[::-1])
@@ -187,12 +187,12 @@ def test_the_filter_drops_what_tokenises_badly(tmp_path, out):
     assert corpus.manifest.dropped["filtered_parts"] == 5
 
 
-def test_a_sorted_corpus_is_read_from_common_rows_to_rare(source, tmp_path, out):
+def test_a_sorted_corpus_is_read_from_common_sequences_to_rare(source, tmp_path, out):
     corpus, plain = prepared(source, out, sort_rows=16), prepared(source, tmp_path / "plain")
     count = len(corpus.train) // 16
-    rows = corpus.order(np.arange(count), 16, seed=0)
-    assert sorted(rows) == list(range(count))
-    scores = np.log(corpus.counts[corpus.train.rows(rows, 16)]).mean(axis=1)
+    indices = corpus.order(np.arange(count), 16, seed=0)
+    assert sorted(indices) == list(range(count))
+    scores = np.log(corpus.counts[corpus.train.rows(indices, 16)]).mean(axis=1)
     assert (np.diff([tenth.mean() for tenth in np.array_split(scores, 10)]) < 0).all()
     assert corpus.fingerprint != plain.fingerprint
     with pytest.raises(UserError, match="--sort-rows 32"):
@@ -209,7 +209,7 @@ class Stop(BaseException):
         (shards.ShardWriter, "write"),
         (api, "write_stored"),
         (finalise, "replacing"),
-        (finalise, "write_sorted_rows"),
+        (finalise, "write_sorted_order"),
         (finalise, "write_stored"),
     ],
 )
@@ -336,7 +336,7 @@ def test_nothing_is_overwritten(source, tmp_path, out):
     with pytest.raises(UserError, match="other text or options"):
         prepare(source, out, vocab_size=300)
     with pytest.raises(UserError, match="--vocab-size cannot apply"):
-        cache.corpus_for(out, vocab_size=300)
+        cached(out, vocab_size=300)
     assert prepare(source, out) == first
 
 

@@ -42,19 +42,19 @@ def peer_model(name: Loop, spec: ModelSpec, special: SpecialIds) -> Any:
     return getattr(transformers, name)(config)
 
 
-class _Rows(torch.utils.data.Dataset[dict[str, Any]]):
-    """Packed rows, so there is no padding and no attention mask."""
+class _Sequences(torch.utils.data.Dataset[dict[str, Any]]):
+    """Packed sequences, so there is no padding and no attention mask."""
 
-    def __init__(self, rows: np.ndarray, special: SpecialIds, count: int) -> None:
-        self.rows, self.count = torch.tensor(rows), count
-        self.special = torch.from_numpy(np.isin(rows, special.all))
+    def __init__(self, sequences: np.ndarray, special: SpecialIds, count: int) -> None:
+        self.sequences, self.count = torch.tensor(sequences), count
+        self.special = torch.from_numpy(np.isin(sequences, special.all))
 
     def __len__(self) -> int:
         return self.count
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        index %= len(self.rows)
-        return {"input_ids": self.rows[index], "special_tokens_mask": self.special[index]}
+        index %= len(self.sequences)
+        return {"input_ids": self.sequences[index], "special_tokens_mask": self.special[index]}
 
 
 def trainer_run(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[], None]) -> None:
@@ -69,8 +69,8 @@ def trainer_run(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[
         mlm_probability=recipe.objective.count(length, 0.0) / length,
     )
 
-    def collate(rows: list[dict[str, Any]]) -> dict[str, Any]:
-        batch = torch.utils.data.default_collate(rows)
+    def collate(sequences: list[dict[str, Any]]) -> dict[str, Any]:
+        batch = torch.utils.data.default_collate(sequences)
         ids, labels = masker.torch_mask_tokens(batch["input_ids"], batch["special_tokens_mask"])
         return {"input_ids": ids, "labels": labels}
 
@@ -99,12 +99,12 @@ def trainer_run(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[
         save_strategy="no",
         report_to="none",
     )
-    rows = corpus.train.rows(np.arange(len(corpus.train) // length), length)
+    sequences = corpus.train.rows(np.arange(len(corpus.train) // length), length)
     with hardware.in_use():  # which also gives the peer our setting of the CPU's allocator
         transformers.Trainer(
             peer_model(entry.loop, recipe.model, special),
             arguments,
             collate,
-            _Rows(rows, special, 100 * recipe.batch.size),
+            _Sequences(sequences, special, 100 * recipe.batch.size),
             callbacks=[Paced()],
         ).train()

@@ -29,12 +29,12 @@ DOCUMENTS, DOCUMENT_TOKENS = 100, 2000
 
 def steady_recipe(recipe: str | Path, overrides: Overrides, hardware: Hardware) -> Recipe:
     """With every step alike: no ramp, no warm-up, and the mean masking rate."""
-    shape, rows = USUAL[hardware.device.type]
+    shape, batch_size = USUAL[hardware.device.type]
     table = load_table(recipe, overrides)
     if isinstance(table["model"], dict):
         table["model"] = shape | table["model"]
     if isinstance(asked := override_table(overrides).get("batch", {}), dict):
-        table = merge(table, {"batch": {"size": asked.get("size", rows)}})
+        table = merge(table, {"batch": {"size": asked.get("size", batch_size)}})
     found = size(table, USUAL_BUDGET, device_spec(hardware)).recipe
     require_room(found.params, hardware)
     steady = {
@@ -64,7 +64,7 @@ def with_micro_batch(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Reci
     with hardware.in_use():
         step = TrainingStep.for_timing(with_whole_softmax(recipe), hardware, corpus)
         most = fit_micro_batch(step, share=0.4)
-    micro = next(rows for rows in range(most, 0, -1) if recipe.batch.size % rows == 0)
+    micro = next(n for n in range(most, 0, -1) if recipe.batch.size % n == 0)
     return recipe.model_copy(update={"batch": recipe.batch.model_copy(update={"micro": micro})})
 
 
@@ -74,8 +74,8 @@ def made_up_corpus(folder: Path, vocab_size: int) -> Corpus:
     tokenizer = Tokenizer(models.WordLevel({word: id_ for id_, word in enumerate(words)}, "0"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.save(str(folder / "tokenizer.json"))
-    throws = np.random.default_rng(0).random((DOCUMENTS, DOCUMENT_TOKENS))
-    ranks = ((vocab_size - len(SPECIALS)) ** throws).astype(int)
+    uniform = np.random.default_rng(0).random((DOCUMENTS, DOCUMENT_TOKENS))
+    ranks = ((vocab_size - len(SPECIALS)) ** uniform).astype(int)
     (text := folder / "text").mkdir()
     for number, document in enumerate(ranks):
         (text / f"{number}.txt").write_text(" ".join(map(str, document)), encoding="utf-8")

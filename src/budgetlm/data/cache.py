@@ -6,7 +6,7 @@ from pathlib import Path
 from budgetlm.data.config import DataConfig
 from budgetlm.data.corpus import Corpus, open_corpus
 from budgetlm.data.manifest import is_prepared
-from budgetlm.data.prepare.api import fulfil
+from budgetlm.data.prepare.api import ensure_prepared
 from budgetlm.data.prepare.request import make_request
 from budgetlm.data.prepare.stages import Stages
 from budgetlm.data.readers.sources import EMBEDDED, WEB_CORPUS
@@ -44,7 +44,7 @@ def corpus_for(data: DataConfig) -> Corpus:
             max_hub_chars=None if tokens_wanted is None else hub_chars(tokens_wanted),
         )
         folder = cache_folder() / "corpora" / request.key
-        fulfil(request, folder)
+        ensure_prepared(request, folder)
         corpus = open_corpus(folder)
     passes = (tokens_wanted or 0) / len(corpus.train)
     if passes > MAX_PASSES:

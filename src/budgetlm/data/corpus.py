@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from budgetlm.data.manifest import COUNTS, MANIFEST, ORDER, Manifest, Shard
 from budgetlm.data.shards import Tokens, damaged, file_hash
 from budgetlm.data.shuffle import shuffled
-from budgetlm.data.sorting import ROW_DTYPE, banded
+from budgetlm.data.sorting import INDEX_DTYPE, banded
 from budgetlm.data.tokenizer import FILE_NAME, load_tokenizer
 from budgetlm.data.workspace import UNFINISHED
 from budgetlm.errors import UserError
@@ -37,8 +37,8 @@ class Corpus:
         self.train = self._map(manifest.train)
         self.validation = self._map(manifest.validation)
         if manifest.sorted_rows:
-            rows = len(self.train) // manifest.sorted_rows.length
-            self._check_size(ORDER, rows * np.dtype(ROW_DTYPE).itemsize)
+            count = len(self.train) // manifest.sorted_rows.length
+            self._check_size(ORDER, count * np.dtype(INDEX_DTYPE).itemsize)
         if manifest.tokens * self._width <= VERIFIED_ON_OPEN_BYTES:
             self.verify()
 
@@ -60,7 +60,7 @@ class Corpus:
 
     @cached_property
     def _sorted(self) -> np.ndarray:
-        return np.memmap(self.folder / ORDER, ROW_DTYPE, mode="r")
+        return np.memmap(self.folder / ORDER, INDEX_DTYPE, mode="r")
 
     def __reduce__(self) -> tuple[type["Corpus"], tuple[Path, Manifest]]:
         return Corpus, (self.folder, self.manifest)  # another process maps the files itself

@@ -20,7 +20,7 @@ class Shard(Spec):
     sha256: str
 
 
-class SortedRows(Spec):
+class SortedOrder(Spec):
     length: Count
     sha256: str
     """Of `order.bin`."""
@@ -47,7 +47,7 @@ class Manifest(Stored):
     dtype: Literal["<u2", "<u4"]
     train: Annotated[list[Shard], Field(min_length=1)]
     validation: Annotated[list[Shard], Field(min_length=1)]
-    sorted_rows: SortedRows | None = None
+    sorted_rows: SortedOrder | None = None
     tokenizer_sha256: str
     counts_sha256: str
     request: str

@@ -1,4 +1,4 @@
-"""A split's stream of token ids as flat little-endian files: writing it, and reading rows."""
+"""A split's stream of token ids as flat little-endian files: writing it, and reading sequences."""
 
 import hashlib
 import os
@@ -71,23 +71,23 @@ class Tokens:
         )
 
     def rows(self, indices: np.ndarray, length: int) -> np.ndarray:
-        """(n, length) int64. Row i is tokens [i * length, (i + 1) * length) of the stream."""
+        """(n, length) int64. Sequence i is tokens [i * length, (i + 1) * length) of the stream."""
         starts = np.asarray(indices, dtype=np.int64) * length
         if not len(starts):
             return np.empty((0, length), np.int64)
         if starts.min() < 0 or starts.max() + length > len(self):
-            raise IndexError(f"the split has {len(self) // length} rows of {length} tokens")
-        rows = np.empty((len(starts), length), np.int64)
+            raise IndexError(f"the split has {len(self) // length} sequences of {length} tokens")
+        sequences = np.empty((len(starts), length), np.int64)
         numbers = np.searchsorted(self._starts, starts, side="right") - 1
         offsets = starts - self._starts[numbers]
-        for row, number, offset in zip(rows, numbers.tolist(), offsets.tolist(), strict=True):
-            while len(piece := self._shards[number][offset : offset + len(row)]) < len(row):
-                row[: len(piece)] = piece
-                row, number, offset = row[len(piece) :], number + 1, 0
-            row[:] = piece
-        if rows.max() >= self._vocab_size:
+        for rest, number, offset in zip(sequences, numbers.tolist(), offsets.tolist(), strict=True):
+            while len(piece := self._shards[number][offset : offset + len(rest)]) < len(rest):
+                rest[: len(piece)] = piece  # the sequence goes on in the next shard
+                rest, number, offset = rest[len(piece) :], number + 1, 0
+            rest[:] = piece
+        if sequences.max() >= self._vocab_size:
             raise damaged(self._folder, "it holds ids beyond its vocabulary")
-        return rows
+        return sequences
 
 
 def damaged(folder: Path, cause: str) -> UserError:

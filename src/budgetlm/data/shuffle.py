@@ -1,4 +1,4 @@
-"""A shuffle that needs no table of rows and no state."""
+"""Shuffle sequences without a table of them and without state."""
 
 from math import isqrt
 
@@ -14,20 +14,20 @@ _ROUNDS = 6
 
 
 def shuffled(positions: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """The row at each position of a stream that visits all `count` rows once in every pass.
+    """Return the index at each position of a stream that visits all `count` once in every pass.
 
     Each pass has its own order: a keyed Feistel network permutes a grid of just over `count`
     cells, and a result beyond `count` is permuted again (Black and Rogaway's cycle walking).
     """
     if count < 1:
-        raise ValueError("there are no rows to shuffle")
-    passes, rows = np.divmod(np.ravel(positions).astype(np.uint64), np.uint64(count))
+        raise ValueError("there are no sequences to shuffle")
+    passes, indices = np.divmod(np.ravel(positions).astype(np.uint64), np.uint64(count))
     keys = _mix(passes * _STEP + np.uint64((seed + 1) * int(_SECOND) % 2**64))
     side = np.uint64(isqrt(count - 1) + 1)
-    rows = _permute(rows, keys, side)
-    while (beyond := np.flatnonzero(rows >= count)).size:
-        rows[beyond] = _permute(rows[beyond], keys[beyond], side)
-    return rows.astype(np.int64).reshape(np.shape(positions))
+    indices = _permute(indices, keys, side)
+    while (beyond := np.flatnonzero(indices >= count)).size:
+        indices[beyond] = _permute(indices[beyond], keys[beyond], side)
+    return indices.astype(np.int64).reshape(np.shape(positions))
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
@@ -35,8 +35,8 @@ def _mix(values: np.ndarray) -> np.ndarray:
     return (values ^ (values >> _HALF)) * _SECOND
 
 
-def _permute(rows: np.ndarray, keys: np.ndarray, side: np.uint64) -> np.ndarray:
-    left, right = np.divmod(rows, side)
+def _permute(indices: np.ndarray, keys: np.ndarray, side: np.uint64) -> np.ndarray:
+    left, right = np.divmod(indices, side)
     for _ in range(_ROUNDS):
         keys = keys + _STEP
         left, right = right, (left + (_mix(right ^ keys) >> _HALF)) % side

@@ -38,7 +38,7 @@ class SparseRows(NamedTuple):
         return SparseRows(rows[order], sizes.cumsum(0) - sizes, self.weights[order], len(counts))
 
     def to(self, device: torch.device) -> "SparseRows":
-        columns, starts, weights = (part.to(device) for part in self[:3])
+        columns, starts, weights = (tensor.to(device) for tensor in self[:3])
         return SparseRows(columns, starts, weights, self.width)
 
 

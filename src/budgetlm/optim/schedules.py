@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from budgetlm.spec import Share, Spec
 
-Rows = Annotated[int, Field(gt=0, le=2**20)]
+BatchSize = Annotated[int, Field(gt=0, le=2**20)]
 
 
 class Schedule(Spec):
@@ -31,13 +31,13 @@ class Schedule(Spec):
 
 
 class BatchSpec(Spec):
-    size: Rows
-    """Rows in one optimiser step, once the ramp is over."""
-    micro: Rows | None = None
-    """Rows in one forward pass. Left open, it is fitted to memory."""
+    size: BatchSize
+    """The number of sequences in one optimiser step, once the ramp is over."""
+    micro: BatchSize | None = None
+    """The number of sequences in one forward pass. Left open, it is fitted to memory."""
     ramp: Share = 0.0
     """The share of the budget over which the batch grows from `start` to `size`."""
-    start: Rows | None = None
+    start: BatchSize | None = None
     """The first batch of a ramp, and the step in which it grows: size / 64, or at least 8."""
 
     def size_at(self, progress: float) -> int:

@@ -39,22 +39,22 @@ class SuspendAwareTimer:
             self.read()
 
 
-_watch: tuple[SuspendAwareTimer, threading.Thread] | None = None
+_running: tuple[SuspendAwareTimer, threading.Thread] | None = None
 
 
-def _watched() -> SuspendAwareTimer:
-    global _watch
-    if _watch is None or not _watch[1].is_alive():  # a forked child has lost the thread
-        awake = SuspendAwareTimer()
-        _watch = (awake, threading.Thread(target=awake.beat, name="budgetlm-awake", daemon=True))
-        _watch[1].start()
-    return _watch[0]
+def _timer() -> SuspendAwareTimer:
+    global _running
+    if _running is None or not _running[1].is_alive():  # a forked child has lost the thread
+        timer = SuspendAwareTimer()
+        _running = (timer, threading.Thread(target=timer.beat, name="budgetlm-awake", daemon=True))
+        _running[1].start()
+    return _running[0]
 
 
 def awake_s() -> float:
-    return _watched().read()
+    return _timer().read()
 
 
 def paused_s() -> float:
     """All the time that `awake_s` has left out in this process."""
-    return _watched().paused_s
+    return _timer().paused_s

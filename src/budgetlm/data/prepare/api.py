@@ -1,4 +1,4 @@
-"""From text to a prepared corpus: survey it, train a tokenizer, tokenise, seal."""
+"""From text to a prepared corpus: survey it, train a tokenizer, tokenise, finalise."""
 
 import logging
 import math
@@ -16,16 +16,17 @@ from budgetlm.data import shards, workspace
 from budgetlm.data.corpus import open_corpus
 from budgetlm.data.disk import require_space, size_text, token_bytes
 from budgetlm.data.manifest import SPLITS, TRAIN, VALIDATION, HeldOut, Manifest
-from budgetlm.data.prepare.finalise import id_dtype, seal
-from budgetlm.data.prepare.packer import Packer, Piece, tokenized
+from budgetlm.data.prepare.finalise import finalise_corpus, id_dtype
+from budgetlm.data.prepare.packer import AssignedChunk, Packer, tokenized
 from budgetlm.data.prepare.request import Request, Source, make_request
 from budgetlm.data.prepare.stages import SourceMix, Stages
+from budgetlm.data.prepare.state import STATE_FILE, PrepareState
 from budgetlm.data.prepare.survey import Survey
-from budgetlm.data.progress import PROGRESS, PrepareState, Reporter
+from budgetlm.data.progress import Reporter
 from budgetlm.data.readers.chunks import content_key
 from budgetlm.data.readers.hub import HubText, is_hub
 from budgetlm.data.readers.skipped import Skipped
-from budgetlm.data.readers.sources import Sources, Text, as_list, find_text
+from budgetlm.data.readers.sources import LocalText, Sources, as_list, find_text
 from budgetlm.data.tokenizer import (
     BPE_1,
     BPE_2,
@@ -90,44 +91,44 @@ def prepare(
         earlier = replace(request, to_train=BPE_1)  # what the same command used to ask for
         if earlier.key == begun:
             request = earlier
-    fulfil(request, out)
+    ensure_prepared(request, out)
     return open_corpus(out).manifest
 
 
-def fulfil(request: Request, out: Path) -> None:
+def ensure_prepared(request: Request, out: Path) -> None:
     """Make `out` hold the corpus that was asked for, unless it does already."""
     if (manifest := workspace.finished(out, request.key)) is None:
         with workspace.claimed(out, request.key) as work:
-            manifest = workspace.finished(out, request.key) or _Job(request, work).run(out)
+            manifest = workspace.finished(out, request.key) or _Preparation(request, work).run(out)
     if manifest.skipped:
         log.warning("%s", Skipped(manifest.skipped, manifest.skipped_examples))
 
 
-class _Job:
+class _Preparation:
     def __init__(self, request: Request, work: Path) -> None:
         self.request, self.work = request, work
         log.info("Preparing %s", ", ".join(request.names))
         self.validation = SourceMix(self._on_disk(request.validation), Stages())
         self.train = SourceMix(self._on_disk(request.train), request.stages)
 
-    def _on_disk(self, sources: Sequence[Source]) -> list[Text]:
+    def _on_disk(self, sources: Sequence[Source]) -> list[LocalText]:
         return [s.fetch(self.work.parent) if isinstance(s, HubText) else s for s in sources]
 
     def run(self, out: Path) -> Manifest:
-        note = self.work / PROGRESS
-        progress = read_stored(note, PrepareState) if note.exists() else self._plan()
-        if not progress.tokenized:
-            progress = self._tokenize(progress)
+        state_file = self.work / STATE_FILE
+        state = read_stored(state_file, PrepareState) if state_file.exists() else self._plan()
+        if not state.tokenized:
+            state = self._tokenize(state)
         least = max(MIN_SPLIT_TOKENS, self.request.stages.sort_rows or 0)
-        if min(progress.tokens.values()) < least:
+        if min(state.tokens.values()) < least:
             workspace.clear(self.work)
-            raise self._too_small(progress, least)
-        return seal(self.work, out, progress, self.request, self.train.duplicates)
+            raise self._too_small(state, least)
+        return finalise_corpus(self.work, out, state, self.request, self.train.duplicates)
 
     def _plan(self) -> PrepareState:
         request, skipped = self.request, deepcopy(self.request.skipped)
-        given = [(part.first, len(part.text)) for part in self.validation.parts(skipped)]
-        survey = Survey(Reporter("Reading").following(self.train.parts(skipped)))
+        given = [(chunk.first, len(chunk.text)) for chunk in self.validation.chunks(skipped)]
+        survey = Survey(Reporter("Reading").following(self.train.chunks(skipped)))
         if not survey.documents or (request.validation and not given):
             workspace.clear(self.work)
             where = "the validation files" if survey.documents else ", ".join(request.names)
@@ -146,7 +147,7 @@ class _Job:
         require_space({self.work.parent: needed})
         tokenizer = named or train_tokenizer(survey.sample(by, keys), vocab_size, request.to_train)
         write_text(self.work / FILE_NAME, tokenizer.to_str())
-        progress = PrepareState(
+        state = PrepareState(
             held_out=by,
             held_out_keys=sorted(keys),
             documents=survey.documents + sum(first for first, _ in given),
@@ -156,16 +157,16 @@ class _Job:
             vocab_size_asked=None if named else vocab_size,
             tokens=dict.fromkeys(SPLITS, 0),
         )
-        write_stored(self.work / PROGRESS, progress)
-        return progress
+        write_stored(self.work / STATE_FILE, state)
+        return state
 
-    def _pieces(self, progress: PrepareState) -> Iterator[Piece]:
-        for part in self.validation.parts(Skipped()):
-            yield Piece(part.text, VALIDATION, part.first)
-        keys, by_parts = set(progress.held_out_keys), progress.held_out == "parts"
-        for part in Reporter("Tokenising", progress.chars).following(self.train.parts(Skipped())):
-            key = content_key(part.text.encode()) if by_parts else part.document
-            yield Piece(part.text, VALIDATION if key in keys else TRAIN, part.first)
+    def _assigned(self, state: PrepareState) -> Iterator[AssignedChunk]:
+        for chunk in self.validation.chunks(Skipped()):
+            yield AssignedChunk(chunk.text, VALIDATION, chunk.first)
+        keys, by_chunks = set(state.held_out_keys), state.held_out == "parts"
+        for chunk in Reporter("Tokenising", state.chars).following(self.train.chunks(Skipped())):
+            key = content_key(chunk.text.encode()) if by_chunks else chunk.document
+            yield AssignedChunk(chunk.text, VALIDATION if key in keys else TRAIN, chunk.first)
 
     def _tokenize(self, start: PrepareState) -> PrepareState:
         tokenizer = load_tokenizer(self.work / FILE_NAME)
@@ -188,18 +189,18 @@ class _Job:
                 "open_in": packer.open_in,
                 "tokenized": last,
             }
-            write_stored(self.work / PROGRESS, progress := start.model_copy(update=now))
-            return progress
+            write_stored(self.work / STATE_FILE, state := start.model_copy(update=now))
+            return state
 
         saved_at = time.monotonic()
-        for batch in tokenized(islice(self._pieces(start), done, None), tokenizer):
-            for piece, ids in batch:
-                given = start.held_out == "given" and piece.split == VALIDATION
-                if not given and self.request.stages.too_dense(piece.text, len(ids)):
+        for batch in tokenized(islice(self._assigned(start), done, None), tokenizer):
+            for chunk, ids in batch:
+                given = start.held_out == "given" and chunk.split == VALIDATION
+                if not given and self.request.stages.too_dense(chunk.text, len(ids)):
                     packer.close()
                     filtered += 1
                 else:
-                    packer.add(piece, ids)
+                    packer.add(chunk, ids)
             done += len(batch)
             write()
             if time.monotonic() - saved_at >= SAVE_EVERY_S:
@@ -209,16 +210,16 @@ class _Job:
         write()
         return save(last=True)
 
-    def _too_small(self, progress: PrepareState, least: int) -> UserError:
+    def _too_small(self, state: PrepareState, least: int) -> UserError:
         fix = "Add more text: about 10 kB that does not repeat itself is the least."
-        if progress.parts_filtered:
-            fix = f"--max-tokens-per-char removed {progress.parts_filtered:,} parts. Raise it."
-        elif progress.held_out == "given" and progress.tokens[VALIDATION] < least:
+        if state.parts_filtered:
+            fix = f"--max-tokens-per-char removed {state.parts_filtered:,} chunks. Raise it."
+        elif state.held_out == "given" and state.tokens[VALIDATION] < least:
             fix = "Put more text in the validation files, or leave them out (see --validation)."
-        skipped = Skipped(progress.skipped, progress.skipped_examples)
+        skipped = Skipped(state.skipped, state.skipped_examples)
         return UserError(
-            f"The corpus is too small: {progress.tokens[TRAIN]:,} tokens to train on and "
-            f"{progress.tokens[VALIDATION]:,} to validate on, where each needs "
+            f"The corpus is too small: {state.tokens[TRAIN]:,} tokens to train on and "
+            f"{state.tokens[VALIDATION]:,} to validate on, where each needs "
             f"{least:,}. {fix}" + (f"\n{skipped}" if skipped.count else "")
         )
 
@@ -242,19 +243,19 @@ def tokenize_sources(
     """
     skipped, names = Skipped(), as_list(sources)
 
-    def find(name: str) -> Text:
+    def find(name: str) -> LocalText:
         if not is_hub(name):
             return find_text(name, text_column, encoding, skipped).for_validation()
         log.info("Taking up to %s characters of %s", f"{MEASURED_HUB_CHARS:,}", name)
         source = HubText.find(name, text_column, VALIDATION)
         return replace(source, max_chars=MEASURED_HUB_CHARS).fetch()
 
-    texts = [find(name) for name in names]
-    pieces = (Piece(p.text, TRAIN, p.first) for p in SourceMix(texts, Stages()).parts(skipped))
+    mix = SourceMix([find(name) for name in names], Stages())
+    chunks = (AssignedChunk(chunk.text, TRAIN, chunk.first) for chunk in mix.chunks(skipped))
     packer, blocks = Packer(tokenizer), list[np.ndarray]()
-    for batch in tokenized(pieces, tokenizer):
-        for piece, ids in batch:
-            packer.add(piece, ids)
+    for batch in tokenized(chunks, tokenizer):
+        for chunk, ids in batch:
+            packer.add(chunk, ids)
         blocks += packer.take().values()
     packer.close()
     blocks += packer.take().values()

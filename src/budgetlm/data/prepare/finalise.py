@@ -16,12 +16,12 @@ from budgetlm.data.manifest import (
     VALIDATION,
     Manifest,
     Shard,
-    SortedRows,
+    SortedOrder,
 )
 from budgetlm.data.prepare.request import Request
-from budgetlm.data.progress import PrepareState
+from budgetlm.data.prepare.state import PrepareState
 from budgetlm.data.shards import file_hash, shard_name
-from budgetlm.data.sorting import write_sorted_rows
+from budgetlm.data.sorting import write_sorted_order
 from budgetlm.data.tokenizer import FILE_NAME, id_count, load_tokenizer, rank_by_frequency
 from budgetlm.io.files import content_hash, replacing, write_stored, write_text
 
@@ -32,8 +32,8 @@ def id_dtype(vocab_size: int) -> str:
     return "<u2" if vocab_size <= 1 << 16 else "<u4"
 
 
-def seal(
-    work: Path, out: Path, progress: PrepareState, request: Request, duplicates: int
+def finalise_corpus(
+    work: Path, out: Path, state: PrepareState, request: Request, duplicates: int
 ) -> Manifest:
     """Move the tokens from `work` to `out`. Each step can be repeated after an interruption."""
     tokenizer = load_tokenizer(work / FILE_NAME)
@@ -41,14 +41,14 @@ def seal(
     dtype = id_dtype(vocab_size)
     names = {
         split: [shard_name(split, n) for n in range(-(-tokens // shards.SHARD_TOKENS))]
-        for split, tokens in progress.tokens.items()
+        for split, tokens in state.tokens.items()
     }
     if not (work / COUNTS).exists():
         blocks = (block for name in names[TRAIN] for block in _blocks(work / name, dtype))
         _write_counts(work / COUNTS, sum(np.bincount(b, minlength=vocab_size) for b in blocks))
     counts = np.fromfile(work / COUNTS, "<i8")
     new_ids = np.arange(vocab_size)
-    if progress.vocab_size_asked is not None:
+    if state.vocab_size_asked is not None:
         tokenizer, new_ids = rank_by_frequency(tokenizer, counts)
     write_text(out / FILE_NAME, tokenizer.to_str())
     counts = counts[np.argsort(new_ids)]
@@ -61,23 +61,23 @@ def seal(
     sorted_rows = None
     if length := request.stages.sort_rows:
         tokens = shards.Tokens([out / shard.file for shard in train], dtype, vocab_size)
-        write_sorted_rows(out / ORDER, tokens, counts, length)
-        sorted_rows = SortedRows(length=length, sha256=file_hash(out / ORDER))
+        write_sorted_order(out / ORDER, tokens, counts, length)
+        sorted_rows = SortedOrder(length=length, sha256=file_hash(out / ORDER))
         hashes.append([sorted_rows.sha256])
-    dropped = {"duplicate_documents": duplicates, "filtered_parts": progress.parts_filtered}
+    dropped = {"duplicate_documents": duplicates, "filtered_parts": state.parts_filtered}
     manifest = Manifest.model_validate(
         {
             "fingerprint": content_hash([json.loads(tokenizer.to_str()), hashes]),
-            "documents": progress.documents,
-            "tokens": sum(progress.tokens.values()),
-            "train_tokens": progress.tokens[TRAIN],
-            "validation_tokens": progress.tokens[VALIDATION],
-            "skipped": progress.skipped,
-            "skipped_examples": progress.skipped_examples,
+            "documents": state.documents,
+            "tokens": sum(state.tokens.values()),
+            "train_tokens": state.tokens[TRAIN],
+            "validation_tokens": state.tokens[VALIDATION],
+            "skipped": state.skipped,
+            "skipped_examples": state.skipped_examples,
             "dropped": dropped,
             "vocab_size": vocab_size,
-            "vocab_size_asked": progress.vocab_size_asked,
-            "held_out": progress.held_out,
+            "vocab_size_asked": state.vocab_size_asked,
+            "held_out": state.held_out,
             "dtype": dtype,
             "train": train,
             "validation": validation,

@@ -1,4 +1,4 @@
-"""Tokenising parts on all cores, and packing them as `[CLS] text [SEP]`."""
+"""Tokenising chunks on all cores, and packing them as `[CLS] text [SEP]`."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,11 +11,11 @@ from tokenizers import Tokenizer
 from budgetlm.data.tokenizer import special_ids, without_opening_space
 
 BATCH_CHARS = 1 << 20
-_BATCH_PIECES = 8192
+_BATCH_CHUNKS = 8192
 
 
-class Piece(NamedTuple):
-    """A part on its way into a split."""
+class AssignedChunk(NamedTuple):
+    """A chunk on its way into a split."""
 
     text: str
     split: str
@@ -23,40 +23,40 @@ class Piece(NamedTuple):
 
 
 def tokenized(
-    pieces: Iterable[Piece], tokenizer: Tokenizer
-) -> Iterator[list[tuple[Piece, list[int]]]]:
-    """Batches of pieces with their ids, in order.
+    chunks: Iterable[AssignedChunk], tokenizer: Tokenizer
+) -> Iterator[list[tuple[AssignedChunk, list[int]]]]:
+    """Batches of chunks with their ids, in order.
 
     The tokenizer spreads a batch over the cores and releases the interpreter meanwhile, so with
     a second batch queued it never waits for reading or writing.
     """
-    # A script without spaces must not gain one wherever it was cut into parts.
+    # A script without spaces must not gain one wherever it was cut into chunks.
     opening = ""
     if plain := without_opening_space(tokenizer):
         tokenizer, opening = plain, " "
-    queued: deque[tuple[list[Piece], Future[Any]]] = deque()
+    queued: deque[tuple[list[AssignedChunk], Future[Any]]] = deque()
 
-    def oldest() -> list[tuple[Piece, list[int]]]:
+    def oldest() -> list[tuple[AssignedChunk, list[int]]]:
         batch, encodings = queued.popleft()
-        return [(piece, found.ids) for piece, found in zip(batch, encodings.result(), strict=True)]
+        return [(chunk, found.ids) for chunk, found in zip(batch, encodings.result(), strict=True)]
 
     with ThreadPoolExecutor(2) as pool:
-        for batch in _batches(pieces):
-            texts = [opening + piece.text if piece.first else piece.text for piece in batch]
-            job = pool.submit(tokenizer.encode_batch_fast, texts, add_special_tokens=False)
-            queued.append((batch, job))
+        for batch in _batches(chunks):
+            texts = [opening + chunk.text if chunk.first else chunk.text for chunk in batch]
+            future = pool.submit(tokenizer.encode_batch_fast, texts, add_special_tokens=False)
+            queued.append((batch, future))
             if len(queued) > 1:
                 yield oldest()
         while queued:
             yield oldest()
 
 
-def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+def _batches(chunks: Iterable[AssignedChunk]) -> Iterator[list[AssignedChunk]]:
     batch, chars = [], 0
-    for piece in pieces:
-        batch.append(piece)
-        chars += len(piece.text)
-        if chars >= BATCH_CHARS or len(batch) >= _BATCH_PIECES:
+    for chunk in chunks:
+        batch.append(chunk)
+        chars += len(chunk.text)
+        if chars >= BATCH_CHARS or len(batch) >= _BATCH_CHUNKS:
             yield batch
             batch, chars = [], 0
     if batch:
@@ -72,12 +72,12 @@ class Packer:
         self._marks = special_ids(tokenizer)
         self._waiting: dict[str, list[int]] = {}
 
-    def add(self, piece: Piece, ids: list[int]) -> None:
-        if piece.first or piece.split != self.open_in:
+    def add(self, chunk: AssignedChunk, ids: list[int]) -> None:
+        if chunk.first or chunk.split != self.open_in:
             self.close()
-            self.open_in = piece.split
-            self._waiting.setdefault(piece.split, []).append(self._marks.cls)
-        self._waiting.setdefault(piece.split, []).extend(ids)
+            self.open_in = chunk.split
+            self._waiting.setdefault(chunk.split, []).append(self._marks.cls)
+        self._waiting.setdefault(chunk.split, []).extend(ids)
 
     def close(self) -> None:
         if self.open_in is not None:

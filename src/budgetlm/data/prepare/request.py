@@ -10,7 +10,7 @@ from budgetlm.data.manifest import TRAIN, VALIDATION
 from budgetlm.data.prepare.stages import Stages
 from budgetlm.data.readers.hub import HubText, is_hub
 from budgetlm.data.readers.skipped import Skipped
-from budgetlm.data.readers.sources import Sources, Text, as_list, find_text
+from budgetlm.data.readers.sources import LocalText, Sources, as_list, find_text
 from budgetlm.data.tokenizer import (
     BPE_1,
     BPE_2,
@@ -24,7 +24,7 @@ from budgetlm.io.files import content_hash
 
 # Raise this when the same request would give other tokens, so that no cache serves the old ones.
 METHOD = 1
-Source = Text | HubText
+Source = LocalText | HubText
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Request:
 
     @cached_property
     def key(self) -> str:
-        """A hash of the sources' bytes and the options. Paths and times play no part."""
+        """A hash of the sources' bytes and the options. Paths and times play no role."""
         trained = None if self.to_train == BPE_1 else self.to_train
         return content_hash(
             [
@@ -96,7 +96,7 @@ def make_request(
         return find_text(name, text_column, encoding, skipped)
 
     def unseen(source: Source) -> Source:
-        return _unseen(source, seen) if isinstance(source, Text) else source
+        return _unseen(source, seen) if isinstance(source, LocalText) else source
 
     def capped(source: Source) -> Source:
         on_hub = isinstance(source, HubText)
@@ -104,9 +104,9 @@ def make_request(
 
     train = [find(name, TRAIN) for name in names]
     given = [find(name, VALIDATION) for name in as_list(validation)]
-    own = [s.for_validation() for s in train if isinstance(s, Text) and s.validation_files]
+    own = [s.for_validation() for s in train if isinstance(s, LocalText) and s.validation_files]
     # Validation files come first, so that one inside a training folder is not trained on.
-    held_out = [unseen(s.for_validation() if isinstance(s, Text) else s) for s in given or own]
+    held_out = [unseen(s.for_validation() if isinstance(s, LocalText) else s) for s in given or own]
     if any(isinstance(source, HubText) and source in held_out for source in train):
         raise UserError("--validation names a Hub split that is trained on. Name another :split.")
     train = [capped(unseen(source)) for source in train]
@@ -119,7 +119,7 @@ def make_request(
     return Request(names, train, held_out, vocab_size, named, stages, skipped, to_train)
 
 
-def _unseen(text: Text, seen: set[Path]) -> Text:
+def _unseen(text: LocalText, seen: set[Path]) -> LocalText:
     """A file counts once, however many sources or links lead to it."""
     files = []
     for path in text.files:

@@ -11,7 +11,7 @@ import numpy as np
 
 from budgetlm.data.readers.chunks import Chunk
 from budgetlm.data.readers.skipped import Skipped
-from budgetlm.data.readers.sources import Text
+from budgetlm.data.readers.sources import LocalText
 from budgetlm.errors import UserError
 
 MAX_WEIGHT = 100
@@ -45,15 +45,15 @@ class Stages:
 
 
 class SourceMix:
-    """The parts of several sources in turn, after deduplication and weighting."""
+    """The chunks of several sources in turn, after deduplication and weighting."""
 
-    def __init__(self, texts: Sequence[Text], stages: Stages) -> None:
+    def __init__(self, texts: Sequence[LocalText], stages: Stages) -> None:
         self._texts = texts
         self._weights = stages.weights or (1.0,) * len(texts)
         self._repeats = _repeats(texts) if stages.deduplicate else None
         self.duplicates = sum(int(marks.sum()) for marks in self._repeats or [])
 
-    def parts(self, skipped: Skipped) -> Iterator[Chunk]:
+    def chunks(self, skipped: Skipped) -> Iterator[Chunk]:
         for source, (text, weight) in enumerate(zip(self._texts, self._weights, strict=True)):
             for turn in range(math.ceil(weight)):
                 for number, document in enumerate(text.documents(Skipped() if turn else skipped)):
@@ -73,14 +73,14 @@ def _share(document: Iterator[Chunk], share: float) -> Iterator[Chunk]:
         yield from chain([first], document)
 
 
-def _repeats(texts: Sequence[Text]) -> list[np.ndarray]:
+def _repeats(texts: Sequence[LocalText]) -> list[np.ndarray]:
     """For each source, which of its documents have occurred before. It keeps 8 bytes of each."""
     hashes, ends = array("Q"), []
     for text in texts:
         for document in text.documents(Skipped()):
             digest = hashlib.sha256()
-            for part in document:
-                digest.update(part.text.encode())
+            for chunk in document:
+                digest.update(chunk.text.encode())
             hashes.frombytes(digest.digest()[:8])
         ends.append(len(hashes))
     repeated = np.ones(len(hashes), bool)

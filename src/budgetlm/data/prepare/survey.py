@@ -1,6 +1,6 @@
 """One pass over the text that chooses what to hold out and what the tokenizer learns from.
 
-Both choices take the pieces with the lowest content keys. That is a uniform sample of the whole
+Both choices take the chunks with the lowest content keys. That is a uniform sample of the whole
 text, in bounded memory, which does not depend on the order of the files.
 """
 
@@ -16,7 +16,7 @@ HELD_OUT_MAX_BYTES = 1_000_000  # about 250,000 tokens
 MIN_DOCUMENTS = 20
 SAMPLE_BYTES = 32_000_000
 _CANDIDATE_DOCUMENTS = 50_000
-_ENTRY_BYTES = 200  # what Python spends on a sampled part beyond its text
+_ENTRY_BYTES = 200  # what Python spends on a sampled chunk beyond its text
 
 
 @dataclass(slots=True)
@@ -28,31 +28,31 @@ class _Sampled:
 
 
 class Survey:
-    def __init__(self, parts: Iterable[Chunk]) -> None:
+    def __init__(self, chunks: Iterable[Chunk]) -> None:
         self.documents = self.chars = self.bytes = 0
         self._sizes: dict[int, int] = {}
         self._sample: dict[int, _Sampled] = {}
-        self._document_limit = self._part_limit = 2**64
+        self._document_limit = self._chunk_limit = 2**64
         self._sample_bytes = 0
-        for part in parts:
-            self._add(part)
+        for chunk in chunks:
+            self._add(chunk)
         self._trim_sample()
         self._trim_documents()
 
-    def _add(self, part: Chunk) -> None:
-        data = part.text.encode()
-        self.documents += part.first
-        self.chars += len(part.text)
+    def _add(self, chunk: Chunk) -> None:
+        data = chunk.text.encode()
+        self.documents += chunk.first
+        self.chars += len(chunk.text)
         self.bytes += len(data)
-        if part.document < self._document_limit:
-            self._sizes[part.document] = self._sizes.get(part.document, 0) + len(data)
+        if chunk.document < self._document_limit:
+            self._sizes[chunk.document] = self._sizes.get(chunk.document, 0) + len(data)
             if len(self._sizes) > 2 * _CANDIDATE_DOCUMENTS:
                 self._trim_documents()
-        key = part.document if part.first else content_key(data)
+        key = chunk.document if chunk.first else content_key(data)
         if key in self._sample:
             self._sample[key].size += len(data)
-        elif key < self._part_limit:
-            self._sample[key] = _Sampled(data, part.document, len(data))
+        elif key < self._chunk_limit:
+            self._sample[key] = _Sampled(data, chunk.document, len(data))
             self._sample_bytes += len(data) + _ENTRY_BYTES
             if self._sample_bytes > 1.2 * SAMPLE_BYTES:
                 self._trim_sample()
@@ -67,10 +67,10 @@ class Survey:
             if self._sample_bytes <= SAMPLE_BYTES:
                 break
             self._sample_bytes -= len(self._sample.pop(key).data) + _ENTRY_BYTES
-            self._part_limit = key
+            self._chunk_limit = key
 
     def hold_out(self) -> tuple[HeldOut, set[int]]:
-        """The keys of the documents to hold out or, where those are too few or large, parts."""
+        """The keys of the documents to hold out or, where those are too few or large, chunks."""
         size = self.bytes
         # A small text gives up a tenth, and a tiny one up to a quarter, for a steadier loss.
         least = max(min(HELD_OUT_STEADY_BYTES, size / 10), min(6_000, size / 4))

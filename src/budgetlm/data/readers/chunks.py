@@ -1,10 +1,10 @@
-"""Cutting a document into parts, so that text of any length streams in level memory."""
+"""Cutting a document into chunks, so that text of any length streams in level memory."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-PART_CHARS = 2048
+CHUNK_CHARS = 2048
 
 
 class Chunk(NamedTuple):
@@ -12,7 +12,7 @@ class Chunk(NamedTuple):
     first: bool
     """Whether it opens its document."""
     document: int
-    """The `content_key` of the document's first part, which all copies of it share."""
+    """The `content_key` of the document's first chunk, which all copies of it share."""
 
 
 def content_key(data: bytes) -> int:
@@ -27,29 +27,29 @@ def cell_text(cell: str) -> str:
     return cell.removeprefix("\ufeff")
 
 
-def parts(chunks: Iterable[str]) -> Iterator[Chunk]:
+def chunked(blocks: Iterable[str]) -> Iterator[Chunk]:
     document = None
-    for text in cut(chunks):
+    for text in cut(blocks):
         if first := document is None:
             document = content_key(text.encode())
         assert document is not None
         yield Chunk(text, first, document)
 
 
-def cut(chunks: Iterable[str]) -> Iterator[str]:
-    """Pieces that add up to the stripped text, wherever the chunks happen to end.
+def cut(blocks: Iterable[str]) -> Iterator[str]:
+    """Chunks that add up to the stripped text, wherever the blocks happen to end.
 
     A cut falls just before a space, where a tokenizer starts a new word anyway. Scripts without
     spaces are cut before a line break or, failing that, anywhere.
     """
     text = ""
-    for chunk in chunks:
-        text = text + chunk if text else chunk.lstrip()
-        if chunk.isspace():
+    for block in blocks:
+        text = text + block if text else block.lstrip()
+        if block.isspace():
             continue
         start, end = 0, len(text.rstrip())
-        while end - start > PART_CHARS:
-            low, high = start + PART_CHARS // 2, start + PART_CHARS
+        while end - start > CHUNK_CHARS:
+            low, high = start + CHUNK_CHARS // 2, start + CHUNK_CHARS
             stop = text.rfind(" ", low, high)
             if stop < 0:
                 stop = text.rfind("\n", low, high)

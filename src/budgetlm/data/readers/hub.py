@@ -13,7 +13,7 @@ from budgetlm.data.progress import Reporter
 from budgetlm.data.readers.chunks import cell_text
 from budgetlm.data.readers.columns import MissingColumn
 from budgetlm.data.readers.hubclient import HubName, HubStream
-from budgetlm.data.readers.sources import WEB_CORPUS, Text
+from budgetlm.data.readers.sources import WEB_CORPUS, LocalText
 from budgetlm.data.workspace import locked
 from budgetlm.errors import UserError
 from budgetlm.io.files import cache_folder, content_hash, read_stored, replacing, write_stored
@@ -61,7 +61,7 @@ class HubText:
     def identity(self) -> object:
         return [str(self.name), self.column, self.max_chars]
 
-    def fetch(self, corpus_folder: Path | None = None) -> Text:
+    def fetch(self, corpus_folder: Path | None = None) -> LocalText:
         """Download what is missing, given room for that and for its tokens in `corpus_folder`."""
         folder = cache_folder() / "hub" / content_hash([str(self.name), self.column])
         folder.mkdir(parents=True, exist_ok=True)
@@ -76,7 +76,7 @@ class HubText:
                 except MissingColumn as error:
                     raise UserError(f"{error} {MissingColumn.TEXT_FIX}") from None
         files = [_file(folder, number) for number in range(done.files)]
-        return Text(files, max_chars=self.max_chars)
+        return LocalText(files, max_chars=self.max_chars)
 
     def _has_enough(self, done: Download) -> bool:
         return done.complete or (self.max_chars is not None and done.chars >= self.max_chars)

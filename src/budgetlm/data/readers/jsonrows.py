@@ -12,7 +12,7 @@ from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.textfiles import (
     MAX_RECORD_CHARS,
     format_suffix,
-    read_chunks,
+    read_blocks,
     read_lines,
     too_long,
 )
@@ -84,7 +84,7 @@ def _cell(record: dict[str, Any], column: str) -> str:
 
 
 def _records(path: Path, encoding: str, skipped: Skipped) -> Iterator[tuple[int, Any]]:
-    opening = next(read_chunks(path, encoding), "")
+    opening = next(read_blocks(path, encoding), "")
     whole = format_suffix(path) == ".json" or _ARRAY_OF_OBJECTS.match(opening)
     for line, record in _Values(path, encoding) if whole else _lines(path, encoding, skipped):
         _check_nesting(path, line, record)
@@ -123,7 +123,7 @@ class _Values:
 
     def __init__(self, path: Path, encoding: str) -> None:
         self.path = path
-        self.chunks = read_chunks(path, encoding)
+        self.blocks = read_blocks(path, encoding)
         self.text = ""
         self.at = 0
         self.line = 1
@@ -147,7 +147,7 @@ class _Values:
     def _read_more(self) -> bool:
         """Double the unread text, so that a long record is parsed only a few times."""
         rest = self.text[self.at :]
-        more = "".join(islice(self.chunks, 1 + len(rest) // 65536))
+        more = "".join(islice(self.blocks, 1 + len(rest) // 65536))
         if more:
             self.text, self.at = rest + more, 0
         return bool(more)
@@ -182,7 +182,7 @@ class _Values:
             else:
                 if end - self.at > MAX_RECORD_CHARS:
                     raise too_long(self.path, self.line)
-                # A number that ends near the end of the chunk may go on in the next.
+                # A number that ends near the end of the block may go on in the next.
                 if end < len(self.text) - 2 or not self._read_more():
                     self._advance(end)
                     return value

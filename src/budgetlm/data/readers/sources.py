@@ -9,12 +9,12 @@ from itertools import chain
 from pathlib import Path
 
 from budgetlm.data.manifest import TRAIN, VALIDATION, is_prepared
-from budgetlm.data.readers.chunks import Chunk, cell_text, parts
+from budgetlm.data.readers.chunks import Chunk, cell_text, chunked
 from budgetlm.data.readers.columns import MissingColumn
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.splits import TEST, divide
 from budgetlm.data.readers.tables import READERS, is_table, read_table
-from budgetlm.data.readers.textfiles import codec_name, format_suffix, read_chunks
+from budgetlm.data.readers.textfiles import codec_name, format_suffix, read_blocks
 from budgetlm.data.shards import file_hash
 from budgetlm.data.workspace import UNFINISHED
 from budgetlm.errors import UserError
@@ -32,7 +32,7 @@ def as_list(sources: Sources | None) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Text:
+class LocalText:
     """Files and the way to read them."""
 
     files: Sequence[Path]
@@ -41,17 +41,17 @@ class Text:
     validation_files: Sequence[Path] = ()
     """Those of a folder that came divided into splits. They are not among `files`."""
     max_chars: int | None = None
-    """Reading stops with the part that reaches this many characters."""
+    """Reading stops with the chunk that reaches this many characters."""
 
     def identity(self) -> object:
-        """All that decides its documents. Paths and times play no part."""
+        """All that decides its documents. Paths and times play no role."""
         try:
             files = [(format_suffix(path), file_hash(path)) for path in self.files]
         except OSError as error:
             raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from None
         return [self.column, codec_name(self.encoding), files, self.max_chars]
 
-    def for_validation(self) -> "Text":
+    def for_validation(self) -> "LocalText":
         return replace(self, files=self.validation_files or self.files, validation_files=())
 
     def documents(self, skipped: Skipped) -> Iterator[Iterator[Chunk]]:
@@ -64,10 +64,10 @@ class Text:
             if is_table(path):
                 for row in read_table(path, [self.column], encoding=self.encoding, skipped=skipped):
                     if (text := cell_text(row.cells[0])) and not text.isspace():
-                        yield parts([text])
+                        yield chunked([text])
                     else:
                         skipped.add(path, row.line, "no text")
-            elif first := next(rest := parts(read_chunks(path, self.encoding)), None):
+            elif first := next(rest := chunked(read_blocks(path, self.encoding)), None):
                 yield chain([first], rest)
             else:
                 skipped.add(path, None, "no text")
@@ -76,20 +76,20 @@ class Text:
 def _capped(documents: Iterator[Iterator[Chunk]], chars: int) -> Iterator[Iterator[Chunk]]:
     def counted(document: Iterator[Chunk]) -> Iterator[Chunk]:
         nonlocal chars
-        while chars > 0 and (part := next(document, None)):
-            chars -= len(part.text)
-            yield part
+        while chars > 0 and (chunk := next(document, None)):
+            chars -= len(chunk.text)
+            yield chunk
 
     while chars > 0 and (document := next(documents, None)):
         yield (rest := counted(document))
         deque(rest, maxlen=0)  # an abandoned document counts too, so every pass ends in one place
 
 
-def find_text(name: str, column: str | None, encoding: str, skipped: Skipped) -> Text:
+def find_text(name: str, column: str | None, encoding: str, skipped: Skipped) -> LocalText:
     """The text that a file, a folder or the embedded corpus's name stands for."""
     codec_name(encoding)
     if name.startswith("builtin:"):
-        return Text(embedded_files(name))
+        return LocalText(embedded_files(name))
     column = "text" if column is None else column
     path = Path(name).expanduser()
     if not name or not path.exists():
@@ -109,7 +109,7 @@ def find_text(name: str, column: str | None, encoding: str, skipped: Skipped) ->
     splits = divide(path, files)
     for test_file in splits[TEST]:
         skipped.add(test_file, None, "the test split")
-    return Text(splits[TRAIN], column, encoding, splits[VALIDATION])
+    return LocalText(splits[TRAIN], column, encoding, splits[VALIDATION])
 
 
 def embedded_files(name: str) -> list[Path]:

@@ -50,11 +50,11 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def read_chunks(path: Path, encoding: str, size: int = 1 << 16) -> Iterator[str]:
+def read_blocks(path: Path, encoding: str, size: int = 1 << 16) -> Iterator[str]:
     with open_text(path, encoding) as text:
         first = True
-        while chunk := text.read(size):
-            yield _checked_opening(chunk, path, encoding) if first else chunk
+        while block := text.read(size):
+            yield _checked_opening(block, path, encoding) if first else block
             first = False
 
 

@@ -1,0 +1,25 @@
+"""The file from which an interrupted preparation resumes."""
+
+from budgetlm.data.manifest import HeldOut
+from budgetlm.spec import Stored
+
+STATE_FILE = "progress.json"
+
+
+class PrepareState(Stored):
+    """What the survey decided, and how far tokenising has come. Its keys say "parts" for chunks."""
+
+    held_out: HeldOut
+    held_out_keys: list[int]
+    documents: int
+    chars: int
+    skipped: int
+    skipped_examples: list[str]
+    vocab_size_asked: int | None
+    tokens: dict[str, int]
+    """For each split, the number of ids that are safely on disk."""
+    parts_done: int = 0
+    parts_filtered: int = 0
+    open_in: str | None = None
+    """The split whose last document still lacks its `[SEP]`."""
+    tokenized: bool = False
