@@ -144,7 +144,7 @@ def evaluate(
     identity = [eval_model.info.fingerprint, used.hash, hardware.precision]
     identity += [content_hash([task.name, task.classes, task.text_columns]) for task in chosen]
     identity += [each.fingerprint(split) for each in loaded for split in each.scored]
-    info = benchmark.name if benchmark else chosen[0].name
+    subject = benchmark.name if benchmark else chosen[0].name
     stem = f"{'untrained-' * untrained}{subject}-{used.name}-{content_hash(identity)[:8]}"
     if benchmark is None and trains:
         save = save or folder / f"{stem}-model"

@@ -55,9 +55,7 @@ def used_rows_only(table: nn.Module | None, items: Sequence[Item], pad_id: int) 
     row_indices = used.cumsum(0) - 1
     table.weight = nn.Parameter(whole.detach()[used])
     table.padding_idx = None if padding is None else int(row_indices[padding])
-    table.register_buffer(
-        "row_indices", row_indices, persistent=False
-    )  # so that it follows the device
+    table.register_buffer("row_indices", row_indices, persistent=False)
     hook = table.register_forward_pre_hook(lambda module, inputs: module.row_indices[inputs[0]])
     try:
         yield
