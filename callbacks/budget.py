@@ -16,7 +16,7 @@ STEP_MARGIN = 1.25
 
 
 def ends_step(trainer: Trainer, batch_idx: int) -> bool:
-    """Whether no gradients are left half accumulated after this batch."""
+    """Say whether this batch completes an optimiser step, with no gradients left accumulated."""
     return (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch
 
 
@@ -27,9 +27,9 @@ class BudgetCallback(Callback):
     trainer, and let schedules read `progress`, which is the same on every rank.
 
     Args:
-        count_tokens: The tokens in a batch, over all ranks. A budget of tokens needs it.
-        next_tokens: The size of the step that would start at a given progress. Without it, the
-            next step is taken to be like the last.
+        count_tokens: Counts the tokens in a batch, over all ranks. A budget of tokens needs it.
+        next_tokens: Gives the tokens of the step that would start at a given progress. Without it,
+            the next step is taken to be like the last.
         warm_up: Triggers compilation. It is charged, but `progress` stands still meanwhile.
     """
 
@@ -49,15 +49,18 @@ class BudgetCallback(Callback):
         if self.clock.budget.tokens is not None and count_tokens is None:
             raise ValueError("a budget of tokens needs count_tokens")
         self.progress = 0.0
+        """The share of the budget that is spent, from 0 to 1."""
         self.spent = False
+        """Whether the budget has no room for another step."""
         self.next_step_s = 0.0
+        """How long the next step is expected to take, with a margin."""
         self._count_tokens, self._next_tokens, self._warm_up = count_tokens, next_tokens, warm_up
         self._recent: deque[tuple[float, int]] = deque(maxlen=RECENT_STEPS)
         self._step_began_s: float | None = None
         self._step_tokens = 0
 
     def has_room(self, seconds: float) -> bool:
-        """Whether other work of this length may come before the next step."""
+        """Say whether other work of this length still leaves time for the next step."""
         return self.clock.budget.seconds is None or seconds + self.next_step_s < self.clock.left_s
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

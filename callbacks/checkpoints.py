@@ -25,10 +25,10 @@ COPIES_SAVED, DISK_BYTES_PER_S = 3, 1e8
 
 
 class _AtomicIO(TorchCheckpointIO):
-    """Lightning's own writer copies over the old file when the temp folder is on another disk."""
+    """Writes atomically. Lightning's own writer does not if the temp folder is on another disk."""
 
     failure: str | None = None
-    """Kept rather than raised, since the other ranks wait at a barrier after the save."""
+    """Why the last save failed. It is not raised, since the other ranks wait at a barrier."""
     unflushed: ExitStack
     """Closing it waits for the disk, and gives the file its name."""
 
@@ -148,7 +148,11 @@ class CheckpointCallback(Callback):
 
 
 def newest_checkpoint(folder: Path | str) -> Path | None:
-    """The newest checkpoint that is whole, for `ckpt_path`. None if there is none at all."""
+    """Return the newest undamaged checkpoint, for `ckpt_path`, or None if the folder has none.
+
+    Raises:
+        UserError: There are checkpoints, and all are damaged.
+    """
     paths = sorted(Path(folder).glob("step-*.ckpt"), reverse=True)
     for path in paths:
         if _is_whole(path):

@@ -16,6 +16,11 @@ class JobLimitCallback(Callback):
 
     A scheduler counts all the time that passes, so this does too, from the callback's creation.
     At least one step is always taken.
+
+    Args:
+        seconds: The time that the job has left.
+        save_s: Gives the time that one save is expected to take.
+        now: Reads the time in seconds.
     """
 
     def __init__(
@@ -25,6 +30,7 @@ class JobLimitCallback(Callback):
         now: Callable[[], float] = time.monotonic,
     ) -> None:
         self.reached = False
+        """Whether the limit has stopped training."""
         self._save_s, self._now = save_s, now
         self._deadline = now() + seconds - min(MOST_EXIT_S, max(EXIT_S, EXIT_SHARE * seconds))
         self._step_began: float | None = None

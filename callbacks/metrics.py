@@ -1,4 +1,4 @@
-"""A loss curve of a few hundred lines, however long the run."""
+"""Record a loss curve of a few hundred lines, however long the run."""
 
 import logging
 import math
@@ -75,7 +75,7 @@ class MetricsCallback(Callback):
             self._write()
 
     def _passed(self, marks: int) -> bool:
-        """Whether one of so many evenly spaced marks lies between the last line and now."""
+        """Say whether one of so many evenly spaced marks lies between the last line and now."""
         return int(self.budget.progress * marks) > int(self._line_progress * marks)
 
     def _validation(self) -> float | None:

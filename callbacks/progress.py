@@ -20,7 +20,7 @@ SMOOTHING = 0.05
 
 
 class ProgressCallback(Callback):
-    """Writes to stderr. The loss is a moving mean of what `training_step` returns."""
+    """Shows progress on stderr. The loss is a moving mean of what `training_step` returns."""
 
     def __init__(self, budget: BudgetCallback) -> None:
         self.budget = budget

@@ -15,7 +15,7 @@ INSIST_AFTER_S = 2.0
 
 
 class SignalCallback(Callback):
-    """All ranks stop together when any of them is signalled, and `received` names the signal.
+    """Stops all ranks together when any of them is signalled. `received` names the signal.
 
     `fit` then returns normally, so `on_train_end` hooks can save. Lightning's own handling exits
     with 0 on SIGTERM, and stops in the middle of a step on Ctrl-C. A later Ctrl-C stops at once.

@@ -119,7 +119,8 @@ def test_a_loop_trains_one_whole_batch_between_two_calls(entry, loop, tmp_path, 
     events, step, lookup = [], torch.optim.AdamW.step, torch.nn.Embedding.forward
 
     def counted(table, ids):
-        events.extend([tuple(ids.shape)] * (table.num_embeddings == 256))
+        if table.num_embeddings == 256:
+            events.append(tuple(ids.shape))
         return lookup(table, ids)
 
     def pace():
@@ -166,8 +167,8 @@ def test_peak_memory_is_what_is_held_and_the_most_that_a_step_adds(monkeypatch):
         (["--against", "transformers", "--set", "model.head_dim=48"], "cannot take this shape"),
         (["--steps", "1"], "between 2 and"),
         (["--precision", "fp8"], "Unknown precision"),
-        (["--set", "batch=3"], "batch is a table"),
-        (["--set", "model=3"], "model is a table"),
+        (["--set", "batch=3"], "batch takes a table"),
+        (["--set", "model=3"], "model takes a table"),
     ],
 )
 def test_mistakes_are_named_at_once(command, flags, cause):

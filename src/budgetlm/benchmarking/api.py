@@ -1,4 +1,4 @@
-"""`bench`. Only two loops run at a time, step about, so a drifting machine favours neither."""
+"""`bench`. Two loops at a time take steps in turn, so that a drifting machine favours neither."""
 
 import logging
 import tempfile
@@ -30,47 +30,72 @@ MOST_STEPS = ENDLESS_STEPS // 50
 
 
 class Ratio(Spec):
-    """Over the pairs of steps."""
+    """A ratio of two loops' times, summarised over pairs of steps that they took in turn."""
 
     median: float
+    """The median over the pairs."""
     quartiles: list[float]
+    """The lower and upper quartile over the pairs."""
 
 
 class Peer(Spec):
+    """How one of transformers' encoders did under its `Trainer`."""
+
     name: str
+    """The name of the transformers class."""
     compiled: bool
+    """Whether the peer was compiled."""
     tokens_per_s: float | None = None
-    """Ours over the ratio, so that the machine's drift between two pairings drops out."""
+    """Our speed divided by `ratio`, so that the machine's drift between pairings drops out."""
     peak_memory_bytes: int | None = None
+    """The most memory that its tensors took during a step."""
     ratio: Ratio | None = None
-    """Our speed over the peer's."""
+    """Our speed divided by the peer's."""
     failure: str | None = None
+    """Why the peer could not run, if it could not."""
 
 
 class Bench(Spec):
+    """What `bench` measured."""
+
     recipe: Recipe
-    """As it was timed: with AdamW and the whole softmax."""
+    """The recipe as it was timed: with AdamW and the whole softmax."""
     params: Params
+    """The model's parameter counts."""
     device: str
+    """The name of the CPU or GPU."""
     precision: Precision
+    """The precision of the forward pass."""
     threads: int
+    """The number of CPU threads that torch used."""
     steps: int
+    """The number of timed steps on each side of a comparison."""
     compiled: bool
+    """Whether our loop was compiled."""
     compile_s: float
+    """The seconds that compiling added to the first step."""
     compile_cache: str | None
+    """Whether the compiler's cache was `cold` or `warm`, or None if nothing was compiled."""
     tokens_per_s: float
+    """The training speed at the median step."""
     flops_per_s: float
+    """The model's matrix FLOPs for each second of training."""
     matmul_flops_per_s: float
+    """The FLOPs per second of a large matrix product on the same device."""
     utilisation: float
+    """`flops_per_s` as a share of `matmul_flops_per_s`."""
     peak_memory_bytes: int
+    """The most memory that tensors took during a step."""
     latency_ms: float
+    """The milliseconds that the encoder takes for one sequence."""
     overhead: Ratio
     """The time that the loop, logging and data add to a bare torch loop, as a share of it."""
     muon_cost: Ratio | None
     """The time that the recipe's Muon adds to a step with AdamW, as a share of it."""
     ratio: float | None
-    """Our speed over the fastest peer's."""
+    """Our speed divided by the fastest peer's, if any was timed."""
     peers: list[Peer]
+    """Each peer that was tried, eager and compiled apart."""
 
 
 def bench(
@@ -182,7 +207,7 @@ def _modes(compile: bool | None, hardware: Hardware) -> list[bool]:
 
 
 def _faster(entries: list[Entry], steps: int, stack: ExitStack) -> Contender:
-    """Of one or two. The other's process ends, and this one's with `stack`."""
+    """Start one or two loops and return the faster, which runs until `stack` closes."""
     holders = [stack.enter_context(ExitStack()) for _ in entries]
     running = [held.enter_context(contender(e)) for held, e in zip(holders, entries, strict=True)]
     if len(running) == 1:

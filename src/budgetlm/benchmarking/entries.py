@@ -1,4 +1,4 @@
-"""What `bench` asks of the process that runs one way of training, and what comes back."""
+"""The messages between `bench` and the process that runs one training loop."""
 
 from pathlib import Path
 from typing import Literal
@@ -16,6 +16,8 @@ ENDLESS_STEPS = 10_000
 
 
 class Entry(Spec):
+    """One training loop to time, with all that its process needs to build it."""
+
     loop: Loop
     recipe: Recipe
     compiled: bool
@@ -30,7 +32,7 @@ class Entry(Spec):
 
 
 class Start(Spec):
-    """After the steps that compile and warm up."""
+    """A loop's first reply, sent after the steps that compile and warm up."""
 
     warm_up_s: list[float]
     peak_memory_bytes: int

@@ -1,4 +1,4 @@
-"""budgetlm's own training, and the least loop that does the same arithmetic."""
+"""budgetlm's own training, and a minimal torch loop that does the same arithmetic."""
 
 import itertools
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from budgetlm.training.step import TrainingStep, split
 
 
 def real_run(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[], None]) -> None:
-    """`train` itself, with its data, clock, guard, log and progress."""
+    """Run `train` itself, with its data, clock, guard, log and progress."""
 
     def paced(*_: Any) -> None:
         pace()
@@ -36,7 +36,7 @@ def real_run(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[], 
 
 
 def bare_loop(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[], None]) -> None:
-    """Passes, clipping and the optimiser, on a few batches that are on the device already."""
+    """Run only the passes, clipping and the optimiser, on batches already on the device."""
     recipe, corpus = entry.recipe, open_corpus(entry.corpus)
     size, micro = recipe.batch.size, recipe.batch.micro or recipe.batch.size
     with hardware.in_use():

@@ -17,7 +17,7 @@ from budgetlm.runtime.hardware import Hardware
 
 
 def peer_model(name: Loop, spec: ModelSpec, special: SpecialIds) -> Any:
-    """The spec's shape, without dropout. The FFN holds as many weights as the spec's."""
+    """Build a peer of the spec's shape, without dropout, and with as many FFN weights."""
     ffn_weights = spec.ffn_width * (3 if spec.ffn.kind == "gated" else 2)
     sizes = {
         "vocab_size": spec.vocab_size,
@@ -43,7 +43,7 @@ def peer_model(name: Loop, spec: ModelSpec, special: SpecialIds) -> Any:
 
 
 class _Sequences(torch.utils.data.Dataset[dict[str, Any]]):
-    """Packed sequences, so there is no padding and no attention mask."""
+    """Packed sequences, which need no padding and no attention mask."""
 
     def __init__(self, sequences: np.ndarray, special: SpecialIds, count: int) -> None:
         self.sequences, self.count = torch.tensor(sequences), count
@@ -58,6 +58,7 @@ class _Sequences(torch.utils.data.Dataset[dict[str, Any]]):
 
 
 def trainer_run(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[], None]) -> None:
+    """Train a peer under transformers' `Trainer`, calling `pace` between steps."""
     recipe, corpus = entry.recipe, open_corpus(entry.corpus)
     length, special = recipe.model.length, special_ids(corpus.tokenizer)
     micro = recipe.batch.micro or recipe.batch.size

@@ -1,4 +1,4 @@
-"""What a benchmark trains: a recipe held still, on made-up text."""
+"""What a benchmark trains: a recipe whose steps are all alike, on made-up text."""
 
 from pathlib import Path
 
@@ -23,12 +23,12 @@ USUAL = {
     "cpu": ({"depth": 4, "width": 256, "vocab_size": 8192}, 32),
     "cuda": ({"depth": 16, "width": 768, "vocab_size": 32_768}, 1024),
 }
-"""The shape where a recipe leaves it open, and the rows in a step unless `--set` gives them."""
+"""By device: the shape where a recipe leaves it open, and the batch size unless `--set` has one."""
 DOCUMENTS, DOCUMENT_TOKENS = 100, 2000
 
 
 def steady_recipe(recipe: str | Path, overrides: Overrides, hardware: Hardware) -> Recipe:
-    """With every step alike: no ramp, no warm-up, and the mean masking rate."""
+    """Resolve a recipe with every step alike: no ramp, no warm-up, and the mean masking rate."""
     shape, batch_size = USUAL[hardware.device.type]
     table = load_table(recipe, overrides)
     if isinstance(table["model"], dict):
@@ -60,7 +60,7 @@ def with_adamw(recipe: Recipe) -> Recipe:
 
 
 def with_micro_batch(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Recipe:
-    """One that divides the batch, and that leaves room for a peer that needs twice the memory."""
+    """Set a micro-batch that divides the batch, with room for a peer of twice the memory."""
     with hardware.in_use():
         step = TrainingStep.for_timing(with_whole_softmax(recipe), hardware, corpus)
         most = fit_micro_batch(step, share=0.4)
@@ -69,7 +69,7 @@ def with_micro_batch(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Reci
 
 
 def made_up_corpus(folder: Path, vocab_size: int) -> Corpus:
-    """Words whose frequencies follow Zipf's law, each one token."""
+    """Prepare a corpus of one-token words whose frequencies follow Zipf's law."""
     words = [*SPECIALS, *map(str, range(vocab_size - len(SPECIALS)))]
     tokenizer = Tokenizer(models.WordLevel({word: id_ for id_, word in enumerate(words)}, "0"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()

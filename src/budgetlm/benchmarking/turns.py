@@ -17,7 +17,7 @@ WARM_UP_STEPS = 2
 
 
 def pacer(hardware: Hardware, replies: TextIO) -> Callable[[], None]:
-    """Call it just before training, and then after each step.
+    """Return a function for a loop to call just before training, and then after each step.
 
     It answers each line of standard input with the seconds of one step, and exits at their end.
     """
@@ -56,7 +56,7 @@ def _gpu_peak(hardware: Hardware, into: list[int]) -> Iterator[None]:
 
 
 def _cpu_peak(hardware: Hardware, into: list[int]) -> Iterator[None]:
-    """Of tensors, as on a GPU. A process's own size would count its imports and the compiler."""
+    """Measure tensors only, as on a GPU. The process's size would count imports and compiler."""
     held = held_bytes()
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
@@ -68,7 +68,7 @@ def _cpu_peak(hardware: Hardware, into: list[int]) -> Iterator[None]:
 
 
 def held_bytes() -> int:
-    """In live tensors, but for gradients: the profiler does not see older memory being freed."""
+    """Count live tensors' bytes, without gradients: the profiler does not see them being freed."""
     gc.collect()
     with warnings.catch_warnings(action="ignore"):
         tensors = [each for each in gc.get_objects() if type(each) in _PLAIN and each.is_cpu]

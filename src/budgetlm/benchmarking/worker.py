@@ -1,4 +1,4 @@
-"""The process of one entry: `python -m budgetlm.benchmarking.worker FOLDER`."""
+"""The program that runs one training loop: `python -m budgetlm.benchmarking.worker FOLDER`."""
 
 import os
 import sys

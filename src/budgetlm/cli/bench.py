@@ -58,7 +58,7 @@ def _facts(found: "Bench") -> dict[str, list[str]]:
             f"vocabulary {model.vocab_size:,}, {compact(found.params.total)} parameters"
         ],
         "Steps": [
-            f"{batch.size:,} rows of {model.length}, {batch.micro} at a time, "
+            f"{batch.size:,} sequences of {model.length}, {batch.micro} at a time, "
             + (mode if found.compiled else "eager")
         ],
         "Speed": [f"{found.tokens_per_s:,.0f} tokens/s, with AdamW and the whole softmax"],
@@ -69,7 +69,7 @@ def _facts(found: "Bench") -> dict[str, list[str]]:
         "Loop": [f"{_spread(found.overhead, '+.1%')} over a bare torch loop"],
         "Muon": [f"{_spread(found.muon_cost, '+.1%')} over AdamW"] if found.muon_cost else [],
         "Memory": [f"{size_text(found.peak_memory_bytes)} of tensors at the peak"],
-        "Latency": [f"{in_full(found.latency_ms)} ms for one row"],
+        "Latency": [f"{in_full(found.latency_ms)} ms for one sequence"],
         "Peers": list(map(_peer_line, found.peers)),
         "Ratio": [f"{found.ratio:.2f} times the fastest peer's speed"] if found.ratio else [],
         "Method": [f"medians of {found.steps} steps taken in turns, with quartiles in brackets"],

@@ -46,7 +46,10 @@ def prepare(
     ] = None,
     sort_rows: Annotated[
         int | None,
-        typer.Option(metavar="LENGTH", help="Train on rows of common tokens first, such as 128."),
+        typer.Option(
+            metavar="LENGTH",
+            help="Order sequences of this length, such as 128, with the commonest tokens first.",
+        ),
     ] = None,
     max_chars: Annotated[
         float | None, typer.Option(help="Take only this much of each source, such as 5e9.")

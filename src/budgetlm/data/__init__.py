@@ -1,1 +1,1 @@
-"""From people's files to rows of token ids. Nothing here imports torch."""
+"""From people's files to sequences of token ids. Only `spelling` imports torch."""

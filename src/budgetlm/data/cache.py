@@ -18,7 +18,7 @@ from budgetlm.io.files import cache_folder
 log = logging.getLogger(__name__)
 
 EMBEDDED_TOKENS = 2_500_000
-"""The training split of the embedded corpus at the default vocabulary, rounded up."""
+"""The size of the embedded corpus's training split at the default vocabulary, rounded up."""
 MAX_PASSES = 10
 CHARS_PER_TOKEN = 5
 """A little more than English has at 32,768 ids, so that a plan gets all its tokens."""
@@ -57,6 +57,7 @@ def corpus_for(data: DataConfig) -> Corpus:
 
 
 def embedded_suffices(tokens: int) -> bool:
+    """Say whether the embedded corpus gives so many tokens within `MAX_PASSES` passes."""
     return tokens <= MAX_PASSES * EMBEDDED_TOKENS
 
 
@@ -73,7 +74,7 @@ def _default_source(tokens_wanted: int | None) -> str:
 
 
 def hub_chars(tokens: int) -> int:
-    """The text to take for a plan, rounded up so that similar plans share one prepared corpus."""
+    """Return the characters to take for a plan, rounded up so similar plans share a corpus."""
     chars = max(MIN_HUB_CHARS, int(tokens) * CHARS_PER_TOKEN)
     unit = 10 ** (len(str(chars)) - 2)
     return next(step * unit for step in (10, 15, 20, 30, 50, 70, 100) if step * unit >= chars)

@@ -17,7 +17,7 @@ class DataConfig(Spec):
     text_column: str | None
     encoding: str
     tokens_wanted: int | None
-    """What the run plans to train on. It sets how much of a Hub data set is taken."""
+    """The tokens that the run plans to train on. They set how much of a Hub data set is taken."""
 
     @staticmethod
     def of(

@@ -22,6 +22,8 @@ VERIFIED_ON_OPEN_BYTES = 1 << 28
 
 
 class Corpus:
+    """The two splits and the tokenizer of a prepared folder, checked against its manifest."""
+
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder = folder
         self.manifest = manifest
@@ -47,14 +49,15 @@ class Corpus:
         return load_tokenizer(self.tokenizer_path)
 
     def order(self, positions: np.ndarray, length: int, seed: int) -> np.ndarray:
-        """The training row, of `length` tokens, at each position of an endless stream."""
+        """Return the index of the training sequence at each position of an endless stream."""
         count, sorted_rows = len(self.train) // length, self.manifest.sorted_rows
         if sorted_rows is None:
             return shuffled(positions, count, seed)
         if length != sorted_rows.length:
             raise UserError(
-                f"{self.folder} is sorted in rows of {sorted_rows.length} tokens, but this run's "
-                f"have {length}. Prepare it with --sort-rows {length}, or without that option."
+                f"{self.folder} is sorted in sequences of {sorted_rows.length} tokens, but this "
+                f"run's have {length}. Prepare it with --sort-rows {length}, or without that "
+                "option."
             )
         return np.asarray(self._sorted[banded(positions, count, seed)], np.int64)
 
@@ -83,9 +86,9 @@ class Corpus:
         if file_hash(self._path(name)) != sha256:
             raise damaged(self.folder, f"{name} has changed since it was prepared")
 
-    def _check_size(self, name: str, due: int) -> None:
-        if (size := self._path(name).stat().st_size) != due:
-            raise damaged(self.folder, f"{name} has {size:,} bytes, not {due:,}")
+    def _check_size(self, name: str, expected: int) -> None:
+        if (size := self._path(name).stat().st_size) != expected:
+            raise damaged(self.folder, f"{name} has {size:,} bytes, not {expected:,}")
 
     def _map(self, shards: list[Shard]) -> Tokens:
         for shard in shards:
@@ -95,6 +98,7 @@ class Corpus:
 
 
 def open_corpus(folder: Path | str) -> Corpus:
+    """Open a prepared folder, or raise a UserError if it is missing, unfinished or damaged."""
     folder = Path(folder).expanduser().resolve()
     if not (folder / MANIFEST).is_file():
         if (folder / UNFINISHED).is_dir():

@@ -1,4 +1,4 @@
-"""Refusing work that the disk cannot hold."""
+"""Estimate the disk space that preparing needs, and refuse work that does not fit."""
 
 import shutil
 from collections.abc import Mapping
@@ -9,17 +9,21 @@ from budgetlm.errors import UserError
 
 
 def size_text(size: float) -> str:
+    """Format a number of bytes in MB or GB."""
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
 
 def token_bytes(text_bytes: float, width: int) -> float:
-    """The disk for a text's tokens, at a cautious 3 bytes a token. Sealing holds a shard twice."""
+    """Estimate the disk space for a text's tokens, if each id takes `width` bytes.
+
+    It assumes a cautious 3 bytes of text for each token. Finalising holds one shard twice.
+    """
     tokens = text_bytes / 3
     return width * (tokens + min(tokens, shards.SHARD_TOKENS))
 
 
 def require_space(needs: Mapping[Path, float]) -> None:
-    """Folders on one disk share its free space."""
+    """Refuse unless each folder has the bytes that it needs. Folders may share a disk."""
     for folder in needs:
         disk = folder.stat().st_dev
         needed = sum(size for other, size in needs.items() if other.stat().st_dev == disk)

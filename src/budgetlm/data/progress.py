@@ -12,7 +12,7 @@ REPORT_EVERY_S = 15.0
 
 
 class Reporter:
-    """Says now and then how far a long stage has got."""
+    """Logs now and then how many characters a long stage has got through."""
 
     def __init__(self, doing: str, total_chars: float | None = None) -> None:
         self._doing, self._total_chars = doing, total_chars
@@ -25,6 +25,7 @@ class Reporter:
             self._due = time.monotonic() + REPORT_EVERY_S
 
     def following(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Pass chunks through, and report on their characters."""
         chars = 0
         for chunk in chunks:
             chars += len(chunk.text)

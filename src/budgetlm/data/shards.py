@@ -1,4 +1,4 @@
-"""A split's stream of token ids as flat little-endian files: writing it, and reading sequences."""
+"""Write a split's stream of token ids as flat little-endian files, and read sequences back."""
 
 import hashlib
 import os
@@ -41,6 +41,7 @@ class ShardWriter:
             self.tokens += len(piece)
 
     def sync(self) -> None:
+        """Wait until everything written is on disk."""
         while self._unsynced:
             with self._unsynced.pop().open("r+b") as file:
                 os.fsync(file.fileno())
@@ -62,7 +63,7 @@ class Tokens:
         return int(self._starts[-1])
 
     def span(self, start: int, stop: int) -> np.ndarray:
-        """Tokens [start, stop) of the stream, in their stored type."""
+        """Return tokens `[start, stop)` of the stream, in their stored type."""
         return np.concatenate(
             [
                 shard[max(0, start - first) : max(0, stop - first)]
@@ -71,7 +72,7 @@ class Tokens:
         )
 
     def rows(self, indices: np.ndarray, length: int) -> np.ndarray:
-        """(n, length) int64. Sequence i is tokens [i * length, (i + 1) * length) of the stream."""
+        """Return int64 ids of shape (len(indices), length). Sequence i starts at i * length."""
         starts = np.asarray(indices, dtype=np.int64) * length
         if not len(starts):
             return np.empty((0, length), np.int64)
@@ -91,6 +92,7 @@ class Tokens:
 
 
 def damaged(folder: Path, cause: str) -> UserError:
+    """Make the error for a corpus whose files differ from its manifest."""
     return UserError(
         f"The corpus in {folder} is damaged: {cause}. "
         "Restore it from a copy, or delete the folder and prepare it again."

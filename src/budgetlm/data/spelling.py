@@ -1,4 +1,4 @@
-"""What the spellings of a vocabulary's tokens have in common."""
+"""Find what the spellings of a vocabulary's tokens have in common."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -43,13 +43,13 @@ class SparseRows(NamedTuple):
 
 
 def token_features(tokenizer: Tokenizer, vocab_size: int) -> list[Features]:
-    """For each id: its lower-cased word, that word's character n-grams, and its shape."""
+    """List each id's features: its lower-cased word, that word's n-grams, and its shape."""
     texts = tokenizer.decode_batch([[i] for i in range(vocab_size)], skip_special_tokens=True)
     return [_features(text, number) for number, text in enumerate(texts)]
 
 
 def shared_features(tokens: list[Features]) -> SparseRows:
-    """(tokens, features), of the features that enough tokens have."""
+    """Build a (tokens, features) matrix of the features that enough tokens have."""
     sharers = Counter(name for features in tokens for name in features)
     return _matrix(
         [
@@ -60,7 +60,7 @@ def shared_features(tokens: list[Features]) -> SparseRows:
 
 
 def spelling_keys(tokens: list[Features], width: int) -> Tensor:
-    """(tokens, width) unit vectors. Case variants have equal ones, and similar words near ones."""
+    """Return a unit vector for each token: equal for case variants, near for similar words."""
     grams = ({name: w for name, w in each.items() if name[0] == "gram"} for each in tokens)
     matrix = _matrix([own or whole for own, whole in zip(grams, tokens, strict=True)])
     directions = np.random.default_rng(0).standard_normal((matrix.width, width), dtype=np.float32)

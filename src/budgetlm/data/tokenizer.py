@@ -1,4 +1,4 @@
-"""Training a tokenizer, adopting somebody else's, and loading either."""
+"""Train a tokenizer, adopt somebody else's, and load either."""
 
 import json
 from collections.abc import Iterable
@@ -32,6 +32,8 @@ _PIECES = "|".join(
 
 
 class SpecialIds(NamedTuple):
+    """The ids of a tokenizer's special tokens."""
+
     pad: int
     cls: int
     sep: int
@@ -59,6 +61,7 @@ def copy_of(tokenizer: Tokenizer) -> Tokenizer:
 
 
 def special_ids(tokenizer: Tokenizer) -> SpecialIds:
+    """Look up the special tokens, or raise a UserError if one is missing."""
     added = tokenizer.get_added_tokens_decoder()
     ids = [number for token in SPECIALS if (number := tokenizer.token_to_id(token)) is not None]
     if len(ids) < len(SPECIALS):
@@ -69,12 +72,15 @@ def special_ids(tokenizer: Tokenizer) -> SpecialIds:
 
 
 def id_count(tokenizer: Tokenizer) -> int:
-    """One more than the highest id. Foreign vocabularies may have gaps."""
+    """Return one more than the highest id. Foreign vocabularies may have gaps."""
     return int(max(tokenizer.get_vocab().values())) + 1
 
 
 def train_tokenizer(sample: Iterable[str], vocab_size: int, version: str = BPE_2) -> Tokenizer:
-    """Cased byte-level BPE: repeatable, and it loses no script. Little text gives fewer ids."""
+    """Train cased byte-level BPE, which is repeatable and loses no script.
+
+    A small sample gives fewer ids than `vocab_size`.
+    """
     tokenizer = Tokenizer(models.BPE())
     if version == BPE_1:
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
@@ -99,12 +105,12 @@ def train_tokenizer(sample: Iterable[str], vocab_size: int, version: str = BPE_2
 
 
 def opening_space() -> pre_tokenizers.PreTokenizer:
-    """A step that puts a space before a text's first word, but none after a special token."""
+    """Make the step that puts a space before a text's first word, but not after a special token."""
     return pre_tokenizers.Metaspace(" ", prepend_scheme="first", split=False)
 
 
 def without_opening_space(tokenizer: Tokenizer) -> Tokenizer | None:
-    """A copy that adds no space before a text, or None if the tokenizer adds none."""
+    """Return a copy that adds no space before a text, or None if the tokenizer adds none."""
     copy = copy_of(tokenizer)
     splitter = copy.pre_tokenizer
     if isinstance(splitter, pre_tokenizers.ByteLevel) and splitter.add_prefix_space:
@@ -119,7 +125,7 @@ def without_opening_space(tokenizer: Tokenizer) -> Tokenizer | None:
 
 
 def rank_by_frequency(tokenizer: Tokenizer, counts: np.ndarray) -> tuple[Tokenizer, np.ndarray]:
-    """A trained tokenizer with its commonest tokens first, and the new id of each old one."""
+    """Put a trained tokenizer's commonest tokens first. Also return each old id's new one."""
     first = len(SPECIALS)
     old_ids = np.concatenate([np.arange(first), first + np.argsort(-counts[first:], kind="stable")])
     new_ids = np.argsort(old_ids)
@@ -130,7 +136,7 @@ def rank_by_frequency(tokenizer: Tokenizer, counts: np.ndarray) -> tuple[Tokeniz
 
 
 def named_tokenizer(name: Path | str) -> Tokenizer:
-    """The tokenizer in a file, a folder, a run or a Hub model. It keeps its ids."""
+    """Load the tokenizer of a file, a folder, a run or a Hub model. It keeps its ids."""
     path = Path(name).expanduser()
     if str(name).startswith("builtin:"):
         raise UserError(
@@ -172,7 +178,7 @@ def _template(tokenizer: Tokenizer) -> processors.PostProcessor:
 
 
 def _with_template(tokenizer: Tokenizer, trim_offsets: bool) -> Tokenizer:
-    """`trim_offsets` leaves the space before a word out of its span."""
+    """Add `[CLS]` and `[SEP]`. `trim_offsets` leaves the space before a word out of its span."""
     steps = _template(tokenizer)
     if trim_offsets:
         adds_space = without_opening_space(tokenizer) is not None

@@ -26,7 +26,7 @@ _OUTPUTS = (FILE_NAME, COUNTS, ORDER, "train-*.bin", "validation-*.bin", _PARTIA
 
 
 def finished(out: Path, request: str) -> Manifest | None:
-    """The manifest, if `out` already answers this request. Other content is refused."""
+    """Return the manifest if `out` already answers this request. Refuse another corpus."""
     if is_prepared(out):
         manifest = read_stored(out / MANIFEST, Manifest)
         if manifest.request != request:
@@ -39,7 +39,7 @@ def finished(out: Path, request: str) -> Manifest | None:
 
 
 def request_in(out: Path) -> str | None:
-    """The key of the request that `out` answers, or that it has begun to."""
+    """Return the key of the request that was prepared, or begun, in `out`."""
     if is_prepared(out):
         return read_stored(out / MANIFEST, Manifest).request
     note = out / UNFINISHED / _REQUEST
@@ -47,6 +47,7 @@ def request_in(out: Path) -> str | None:
 
 
 def refuse_foreign(out: Path) -> None:
+    """Refuse an output folder that holds anything but a corpus, finished or not."""
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Choose a new or empty folder for --out.")
     names = [path.name for path in out.iterdir()] if out.is_dir() else []
@@ -56,7 +57,7 @@ def refuse_foreign(out: Path) -> None:
 
 @contextmanager
 def claimed(out: Path, request: str) -> Iterator[Path]:
-    """A private work folder inside `out`, holding whatever an earlier try at `request` left.
+    """Yield a locked work folder in `out`, with whatever an earlier try at `request` left.
 
     It is removed once the manifest exists, and kept after an interruption.
     """
@@ -82,6 +83,7 @@ def claimed(out: Path, request: str) -> Iterator[Path]:
 
 @contextmanager
 def locked(path: Path, doing: str) -> Iterator[None]:
+    """Hold a lock file. While waiting for it, tell the user what its holder is `doing`."""
     lock, waiting = FileLock(path), False
     while not lock.is_locked:
         # The process that held the lock may remove its folder when it ends.

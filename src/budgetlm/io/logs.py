@@ -1,4 +1,4 @@
-"""Keeping other libraries' progress bars and chatter out of a normal run."""
+"""Keep other libraries' progress bars and chatter out of a normal run."""
 
 import logging
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def logs_from(level: int, *names: str) -> Iterator[None]:
-    """Inside the block, these loggers say nothing below `level`."""
+    """Silence these loggers below `level` inside the block."""
     before = {logger: logger.level for logger in map(logging.getLogger, names)}
     try:
         for logger in before:
@@ -20,7 +20,7 @@ def logs_from(level: int, *names: str) -> Iterator[None]:
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Without progress bars, or the report on a pretraining head that was left behind."""
+    """Hide transformers' progress bars, and its report on an unused pretraining head."""
     import transformers
 
     bars = transformers.logging.is_progress_bar_enabled()

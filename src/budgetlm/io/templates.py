@@ -12,7 +12,7 @@ from budgetlm.io import text
 def render(
     package: str, template: str, /, filters: Mapping[str, Callable] | None = None, **values: Any
 ) -> str:
-    """HTML is escaped throughout. Markdown is escaped where the template uses the `text` filter."""
+    """Fill in a template. HTML is escaped throughout, and Markdown by the `text` filter."""
     is_page = "html" in template
     environment = Environment(
         loader=PackageLoader(package),

@@ -1,4 +1,4 @@
-"""Output that may fail without ending a run."""
+"""Terminal output that may fail without ending a run."""
 
 import logging
 import os
@@ -24,25 +24,26 @@ class _Forgiving:
         return len(text)
 
     def flush(self) -> None:
-        """Every write is flushed already."""
+        """Do nothing, since every write is flushed already."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
 
 def forgiving(stream: TextIO) -> TextIO:
-    """The stream, but a closed terminal or a broken pipe only loses the text."""
+    """Wrap a stream so that a closed terminal or a broken pipe only loses the text."""
     return cast(TextIO, _Forgiving(stream))
 
 
 def outlive_the_terminal() -> None:
+    """Keep this process running, and its output from failing, if the terminal closes."""
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
 
 
 class _CurrentStderr(logging.Handler):
-    """A live bar replaces `sys.stderr`, so that messages appear above it."""
+    """Looks up `sys.stderr` for each message, so that a live bar can print it above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(self.format(record), file=forgiving(sys.stderr))

@@ -8,24 +8,25 @@ from io import StringIO
 
 
 def plain(text: object) -> str:
-    """One line, with no terminal escapes, direction overrides or other invisible characters."""
+    """Make one line without terminal escapes, direction overrides or other unseen characters."""
     return "".join(each if each.isprintable() else " " for each in str(text))
 
 
 def markdown(text: object) -> str:
-    """For a table cell or heading. It also breaks up what GitHub would link by itself."""
+    """Escape text for a table cell or heading, and break up what GitHub would link by itself."""
     marked = re.sub(r"[\\`*_\[\]|~$#!:]|(?<=www)\.", r"\\\g<0>", plain(text), flags=re.IGNORECASE)
     # E-mail addresses are linked after escapes are resolved, so only a real node parts them.
     return html.escape(marked, quote=False).replace("@", "<!---->@")
 
 
 def spreadsheet(text: str) -> str:
-    """A CSV cell that a spreadsheet shows instead of evaluating."""
+    """Escape a CSV cell so that a spreadsheet shows it instead of evaluating it."""
     # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
     return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", plain(text))
 
 
 def csv_text(lines: Iterable[Iterable[object]]) -> str:
+    """Format lines as CSV that is safe in a spreadsheet and the same on every machine."""
     text = StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_cell, line) for line in lines)
     return text.getvalue()
@@ -38,11 +39,12 @@ def _cell(value: object) -> object:
 
 
 def slug(text: str) -> str:
-    """Part of a file name that every system and shell takes as it is."""
+    """Shorten text to part of a file name that every system and shell takes as it is."""
     return "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:40].strip("-")
 
 
 def counted(number: int, noun: str) -> str:
+    """Put a number before a noun, in the plural if need be: 3 seeds."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -51,12 +53,12 @@ def _three_digits(number: float) -> float:
 
 
 def in_full(number: float) -> str:
-    """Three significant digits, written out: 50,800."""
+    """Format three significant digits in full: 50,800."""
     return f"{_three_digits(number):,.15g}"
 
 
 def compact(number: float) -> str:
-    """Three significant digits: 1.25M."""
+    """Format three significant digits with a suffix: 1.25M."""
     rounded = _three_digits(number)
     for size, suffix in (1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"):
         if rounded >= size:

@@ -1,3 +1,5 @@
+"""The AdamW optimiser."""
+
 from collections.abc import Iterable
 from typing import ClassVar, Literal
 
@@ -11,8 +13,12 @@ from budgetlm.spec import Positive, Probability
 
 
 class AdamKind(OptimKind):
+    """The base of the optimisers that train some or all parameters with AdamW."""
+
     betas: list[Probability] = Field(default=[0.9, 0.98], min_length=2, max_length=2)
+    """AdamW's decay rates for the running means of the gradient and of its square."""
     eps: Positive = 1e-8
+    """The term that AdamW adds to its denominator."""
 
     def adamw(self, parameters: Iterable[nn.Parameter], lr: float) -> Optimizer:
         betas = self.betas[0], self.betas[1]
@@ -20,10 +26,10 @@ class AdamKind(OptimKind):
 
 
 class AdamW(AdamKind):
-    """Loshchilov and Hutter, arXiv:1711.05101."""
+    """Adam with decoupled weight decay (Loshchilov and Hutter, arXiv:1711.05101)."""
 
     tuned_lr: ClassVar[float] = 2e-3
-    """What `sizing` scales for a recipe that leaves `lr` open. It leads to Cramming's 1e-3."""
+    """The rate that `sizing` scales if a recipe leaves `lr` open. It leads to Cramming's 1e-3."""
 
     kind: Literal["adamw"] = "adamw"
 

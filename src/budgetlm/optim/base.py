@@ -1,3 +1,5 @@
+"""The keys that every optimiser has."""
+
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -7,16 +9,19 @@ from budgetlm.spec import NonNegative, Positive, Spec, unstored
 
 
 class OptimKind(Spec):
+    """The base of the optimisers. A subclass adds `tuned_lr` and `build(model, dtype)`."""
+
     lr: Positive
     """The peak learning rate."""
     weight_decay: NonNegative = 0.01
-    """Of matrices only, never of norms, biases or scalars."""
+    """The weight decay of matrices. Norms, biases and scalars get none."""
     clip: NonNegative = 1.0
     """The largest gradient norm; 0 turns clipping off."""
     spelling_ratio: Annotated[NonNegative, unstored(0.0)] = 0.0
-    """The rate, over `lr`, at which tokens spelled alike learn from each other; 0 for never."""
+    """The rate, as a multiple of `lr`, at which tokens spelled alike share updates; 0 is off."""
 
     def groups(self, parameters: Iterable[nn.Parameter], lr: float) -> list[dict[str, Any]]:
+        """Make two parameter groups: matrices with weight decay, and the rest without."""
         every = list(parameters)
         groups: list[dict[str, Any]] = [
             {"params": [p for p in every if p.ndim >= 2], "weight_decay": self.weight_decay},

@@ -1,3 +1,5 @@
+"""The Muon optimiser, and its NorMuon variant."""
+
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
@@ -20,12 +22,13 @@ class Muon(AdamKind):
     """Orthogonalised momentum (Jordan et al. 2024) for hidden matrices, AdamW for the rest."""
 
     tuned_lr: ClassVar[float] = 0.015
-    """What `sizing` scales for a recipe that leaves `lr` open."""
+    """The rate that `sizing` scales if a recipe leaves `lr` open."""
 
     kind: Literal["muon"] = "muon"
     momentum: Probability = 0.95
+    """The Nesterov momentum of the hidden matrices' gradients."""
     adamw_ratio: Positive = 0.3
-    """AdamW's learning rate over `lr`, so that `lr` alone scales both."""
+    """AdamW's learning rate as a multiple of `lr`, so that `lr` alone scales both."""
     even_rows: bool = False
     """Give all neurons updates of one size on average (NorMuon, Li et al., arXiv:2510.05491)."""
 
@@ -105,7 +108,7 @@ class MuonOptimizer(Optimizer):
 
     @staticmethod
     def _row_scales(updates: Tensor, state: dict[str, Tensor]) -> Tensor:
-        """They keep each matrix's norm, so `lr` means the same with them or without."""
+        """Return NorMuon's scales. They keep each matrix's norm, so `lr` keeps its meaning."""
         squares = torch.linalg.vector_norm(updates, dim=2, keepdim=True).square()
         usual = state.setdefault("rows", squares.clone()).lerp_(squares, 1 - ROW_MEMORY)
         scales = (usual + 1e-8).rsqrt()

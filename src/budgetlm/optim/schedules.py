@@ -11,12 +11,14 @@ BatchSize = Annotated[int, Field(gt=0, le=2**20)]
 
 
 class Schedule(Spec):
-    """A straight rise, a plateau and a straight fall to zero, in shares of the budget."""
+    """The learning rate's linear warm-up, plateau and linear decay to zero."""
 
     warmup: Share = 0.03
+    """The share of the budget, at its start, over which the rate rises to its peak."""
     decay: Share = 0.7
+    """The share of the budget, at its end, over which the rate falls to zero."""
     start: Share = 0.0
-    """The share of the peak rate at which the rise begins."""
+    """The share of the peak rate at which the warm-up begins."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -25,12 +27,15 @@ class Schedule(Spec):
         return self
 
     def factor(self, progress: float) -> float:
+        """Return the learning rate at this point of the run, as a share of its peak."""
         if progress < self.warmup:
             return self.start + (1 - self.start) * progress / self.warmup
         return min(1.0, (1 - progress) / self.decay) if self.decay else 1.0
 
 
 class BatchSpec(Spec):
+    """How many sequences a step has, and how many of them go through the model at once."""
+
     size: BatchSize
     """The number of sequences in one optimiser step, once the ramp is over."""
     micro: BatchSize | None = None
@@ -38,7 +43,7 @@ class BatchSpec(Spec):
     ramp: Share = 0.0
     """The share of the budget over which the batch grows from `start` to `size`."""
     start: BatchSize | None = None
-    """The first batch of a ramp, and the step in which it grows: size / 64, or at least 8."""
+    """A ramp's first batch size, and its increment. Left open: `size` / 64, but at least 8."""
 
     def size_at(self, progress: float) -> int:
         """Return the number of sequences in a step at this point of the run."""

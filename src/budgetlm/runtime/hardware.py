@@ -22,6 +22,8 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 @dataclass(frozen=True)
 class Hardware:
+    """A device, and the precision in which it computes."""
+
     device: torch.device
     precision: Precision
 
@@ -54,7 +56,7 @@ class Hardware:
             yield
 
     def seed(self, seed: int) -> None:
-        """Much quicker than `torch.manual_seed`, which visits every kind of device."""
+        """Seed the CPU and this device. `torch.manual_seed` is slow: it visits every backend."""
         torch.default_generator.manual_seed(seed)
         if self.is_gpu:
             torch.cuda.manual_seed(seed)
@@ -71,6 +73,7 @@ class Hardware:
         return psutil.virtual_memory().total
 
     def free_bytes(self) -> int:
+        """Return the memory that is free, after releasing what torch has cached on a GPU."""
         if self.is_gpu:
             torch.cuda.empty_cache()
             return torch.cuda.mem_get_info(self.device)[0]
@@ -88,7 +91,7 @@ def to_device(batch: BatchT, device: torch.device) -> BatchT:
 
 
 def _keep_freed_memory() -> None:
-    """glibc gives each step's large tensors back to the system, and then faults them in again."""
+    """Stop glibc from giving each step's large tensors back, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # malloc.h
         mallopt = ctypes.CDLL(None).mallopt
@@ -97,6 +100,7 @@ def _keep_freed_memory() -> None:
 
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
+    """Resolve `--device` and `--precision`, or raise a UserError if they cannot be had."""
     chosen = _choose_device(device)
     if precision == "auto":
         return Hardware(chosen, _native_precision(chosen))

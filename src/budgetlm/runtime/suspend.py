@@ -13,6 +13,8 @@ SHORTEST_PAUSE_S = 2.0
 
 
 class SuspendAwareTimer:
+    """Reads monotonic time, less the gaps in which the process did not run."""
+
     def __init__(
         self,
         monotonic: Callable[[], float] = time.monotonic,
@@ -34,6 +36,7 @@ class SuspendAwareTimer:
             return now - self.paused_s
 
     def beat(self) -> None:
+        """Read the time for ever, so that only a pause leaves a long gap between readings."""
         while True:
             time.sleep(HEARTBEAT_S)
             self.read()
@@ -52,9 +55,10 @@ def _timer() -> SuspendAwareTimer:
 
 
 def awake_s() -> float:
+    """Return monotonic seconds that leave out the time for which this process was suspended."""
     return _timer().read()
 
 
 def paused_s() -> float:
-    """All the time that `awake_s` has left out in this process."""
+    """Return all the time that `awake_s` has left out in this process."""
     return _timer().paused_s

@@ -18,7 +18,7 @@ _CHATTY_LOGGERS = ["lightning.pytorch", "lightning.fabric"]
 
 @contextmanager
 def quiet_trainer(hardware: Hardware, **options: Any) -> Iterator[Trainer]:
-    """Lightning's banners and tips are off inside the block; its real warnings stay on."""
+    """Yield a `Trainer`. Inside the block, its banners and tips are off but its warnings are on."""
     settings: dict[str, Any] = {
         "accelerator": hardware.device.type,
         "devices": [hardware.device.index] if hardware.is_gpu else 1,

@@ -51,6 +51,7 @@ MEASURED_HUB_CHARS = 10_000_000
 
 
 def usual_vocab_size(chars: float, tokenizer: str = BPE_2) -> int:
+    """Return the default vocabulary size for so many characters of text."""
     return max(size for least, size in VOCAB_SIZES[tokenizer].items() if chars >= least)
 
 
@@ -69,7 +70,14 @@ def prepare(
     sort_rows: int | None = None,
     max_chars: float | None = None,
 ) -> Manifest:
-    """Tokenise text into the folder `out`, once. After an interruption the same call carries on."""
+    """Tokenise text into the folder `out`, once. After an interruption the same call carries on.
+
+    The options are those of `budgetlm prepare`. `weights` stands for `--weight`, and has one number
+    for each source.
+
+    Raises:
+        UserError: An option or a file is wrong, there is too little text, or the disk is too small.
+    """
     out = Path(out).expanduser()
     workspace.refuse_foreign(out)
     if max_chars is not None and not 1 <= max_chars < math.inf:
@@ -105,6 +113,8 @@ def ensure_prepared(request: Request, out: Path) -> None:
 
 
 class _Preparation:
+    """The work on one request, which carries on from the state that `work` holds."""
+
     def __init__(self, request: Request, work: Path) -> None:
         self.request, self.work = request, work
         log.info("Preparing %s", ", ".join(request.names))
@@ -126,6 +136,7 @@ class _Preparation:
         return finalise_corpus(self.work, out, state, self.request, self.train.duplicates)
 
     def _plan(self) -> PrepareState:
+        """Survey the text, choose what to hold out, and train the tokenizer."""
         request, skipped = self.request, deepcopy(self.request.skipped)
         given = [(chunk.first, len(chunk.text)) for chunk in self.validation.chunks(skipped)]
         survey = Survey(Reporter("Reading").following(self.train.chunks(skipped)))
@@ -169,6 +180,7 @@ class _Preparation:
             yield AssignedChunk(chunk.text, VALIDATION if key in keys else TRAIN, chunk.first)
 
     def _tokenize(self, start: PrepareState) -> PrepareState:
+        """Write the remaining chunks' ids to the shards, saving the state now and then."""
         tokenizer = load_tokenizer(self.work / FILE_NAME)
         dtype = id_dtype(id_count(tokenizer))
         writers = {s: shards.ShardWriter(self.work, s, dtype, start.tokens[s]) for s in SPLITS}
@@ -225,7 +237,7 @@ class _Preparation:
 
 
 def _printable(text: str) -> str:
-    """File names need not be valid Unicode, but JSON must be."""
+    """Escape what is not valid Unicode: file names need not be, but JSON must."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -236,10 +248,10 @@ def tokenize_sources(
     text_column: str | None = None,
     encoding: str = "utf-8",
 ) -> np.ndarray:
-    """Text to measure a loss on, as one int64 stream in memory, packed as in a prepared corpus.
+    """Tokenise text to measure a loss on, as one int64 stream packed like a prepared corpus.
 
-    Of a folder that is divided into splits, that is the validation files. Of a Hub data set, it
-    is the start of the named split, or else of its validation split.
+    A folder that is divided into splits gives its validation files. A Hub data set gives
+    the start of the named split, or else of its validation split.
     """
     skipped, names = Skipped(), as_list(sources)
 

@@ -29,6 +29,7 @@ _BLOCK_TOKENS = 1 << 20
 
 
 def id_dtype(vocab_size: int) -> str:
+    """Return the smallest numpy type that holds every id."""
     return "<u2" if vocab_size <= 1 << 16 else "<u4"
 
 

@@ -1,4 +1,4 @@
-"""Tokenising chunks on all cores, and packing them as `[CLS] text [SEP]`."""
+"""Tokenise chunks on all cores, and pack them as `[CLS] text [SEP]`."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ _BATCH_CHUNKS = 8192
 
 
 class AssignedChunk(NamedTuple):
-    """A chunk on its way into a split."""
+    """A chunk's text, the split that it goes to, and whether it opens its document."""
 
     text: str
     split: str
@@ -25,7 +25,7 @@ class AssignedChunk(NamedTuple):
 def tokenized(
     chunks: Iterable[AssignedChunk], tokenizer: Tokenizer
 ) -> Iterator[list[tuple[AssignedChunk, list[int]]]]:
-    """Batches of chunks with their ids, in order.
+    """Yield batches of chunks with their ids, in order.
 
     The tokenizer spreads a batch over the cores and releases the interpreter meanwhile, so with
     a second batch queued it never waits for reading or writing.
@@ -64,7 +64,7 @@ def _batches(chunks: Iterable[AssignedChunk]) -> Iterator[list[AssignedChunk]]:
 
 
 class Packer:
-    """Puts the marks around documents. One that moves between splits is closed and reopened."""
+    """Puts `[CLS]` and `[SEP]` around documents, and again wherever one moves between splits."""
 
     def __init__(self, tokenizer: Tokenizer, open_in: str | None = None) -> None:
         self.open_in = open_in
@@ -85,6 +85,6 @@ class Packer:
         self.open_in = None
 
     def take(self) -> dict[str, np.ndarray]:
-        """Each split's ids since the last call."""
+        """Return each split's ids since the last call."""
         waiting, self._waiting = self._waiting, {}
         return {split: np.fromiter(ids, np.int64, len(ids)) for split, ids in waiting.items()}

@@ -29,6 +29,8 @@ Source = LocalText | HubText
 
 @dataclass
 class Request:
+    """The sources, resolved to files or Hub commits, and every option that changes the tokens."""
+
     names: list[str]
     train: list[Source]
     validation: list[Source]
@@ -72,7 +74,10 @@ def make_request(
     max_chars: int | None = None,
     max_hub_chars: int | None = None,
 ) -> Request:
-    """`max_chars` caps each training source, and `max_hub_chars` only those on the Hub."""
+    """Check the options and find the sources.
+
+    `max_chars` caps each training source, and `max_hub_chars` only those on the Hub.
+    """
     names = as_list(sources)
     if not names:
         raise UserError("Name at least one file or folder of text.")
@@ -120,7 +125,7 @@ def make_request(
 
 
 def _unseen(text: LocalText, seen: set[Path]) -> LocalText:
-    """A file counts once, however many sources or links lead to it."""
+    """Drop files in `seen`, so that each counts once however many sources or links lead to it."""
     files = []
     for path in text.files:
         if (real := path.resolve()) not in seen:

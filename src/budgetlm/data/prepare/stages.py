@@ -20,6 +20,8 @@ MIN_SORTED_LENGTH = 8
 
 @dataclass(frozen=True)
 class Stages:
+    """The options of the optional stages. Their order is part of a request's key."""
+
     deduplicate: bool = False
     max_tokens_per_char: float | None = None
     weights: tuple[float, ...] = ()
@@ -30,7 +32,7 @@ class Stages:
         if limit is not None and not 0 < limit < math.inf:
             raise UserError("--max-tokens-per-char must be above 0. English prose is near 0.25.")
         if self.sort_rows is not None and self.sort_rows < MIN_SORTED_LENGTH:
-            raise UserError(f"--sort-rows is a row's length: {MIN_SORTED_LENGTH} tokens or more.")
+            raise UserError(f"--sort-rows is a sequence length of at least {MIN_SORTED_LENGTH}.")
         if self.weights and len(self.weights) != sources:
             raise UserError(
                 f"Give one --weight for each source: {len(self.weights)} given for {sources}."
@@ -39,13 +41,13 @@ class Stages:
             raise UserError(f"Each --weight must be above 0 and at most {MAX_WEIGHT}.")
 
     def too_dense(self, text: str, tokens: int) -> bool:
-        """Cramming's filter (arXiv:2212.14034): markup and tables tokenise badly."""
+        """Apply Cramming's filter (arXiv:2212.14034): markup and tables tokenise badly."""
         limit = self.max_tokens_per_char
         return limit is not None and tokens > limit * len(text)
 
 
 class SourceMix:
-    """The chunks of several sources in turn, after deduplication and weighting."""
+    """Reads the chunks of several sources in turn, after deduplication and weighting."""
 
     def __init__(self, texts: Sequence[LocalText], stages: Stages) -> None:
         self._texts = texts
@@ -66,7 +68,7 @@ class SourceMix:
 
 
 def _share(document: Iterator[Chunk], share: float) -> Iterator[Chunk]:
-    """The document, with a chance of `share` that its content decides."""
+    """Yield the document with probability `share`, as decided by its content."""
     first = next(document)
     # The key's low bits, because its high ones decide what is held out.
     if first.document % 2**24 < share * 2**24:
@@ -74,7 +76,7 @@ def _share(document: Iterator[Chunk], share: float) -> Iterator[Chunk]:
 
 
 def _repeats(texts: Sequence[LocalText]) -> list[np.ndarray]:
-    """For each source, which of its documents have occurred before. It keeps 8 bytes of each."""
+    """Mark each source's documents that have occurred before, keeping 8 bytes for each."""
     hashes, ends = array("Q"), []
     for text in texts:
         for document in text.documents(Skipped()):

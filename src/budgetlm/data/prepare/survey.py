@@ -28,6 +28,8 @@ class _Sampled:
 
 
 class Survey:
+    """Counts a text's documents, characters and bytes, and keeps a sample of its chunks."""
+
     def __init__(self, chunks: Iterable[Chunk]) -> None:
         self.documents = self.chars = self.bytes = 0
         self._sizes: dict[int, int] = {}
@@ -70,7 +72,7 @@ class Survey:
             self._chunk_limit = key
 
     def hold_out(self) -> tuple[HeldOut, set[int]]:
-        """The keys of the documents to hold out or, where those are too few or large, chunks."""
+        """Choose the keys to hold out: of documents or, if those are few or large, of chunks."""
         size = self.bytes
         # A small text gives up a tenth, and a tiny one up to a quarter, for a steadier loss.
         least = max(min(HELD_OUT_STEADY_BYTES, size / 10), min(6_000, size / 4))
@@ -86,7 +88,7 @@ class Survey:
         return "parts", keys
 
     def sample(self, by: HeldOut, held_out: set[int]) -> Iterator[str]:
-        """The tokenizer's text, with nothing that is held out. It is let go as it is read."""
+        """Yield the tokenizer's text, with nothing that is held out, and free it on the way."""
         while self._sample:
             key, sampled = self._sample.popitem()
             if (sampled.document if by == "documents" else key) not in held_out:
@@ -94,7 +96,7 @@ class Survey:
 
 
 def _lowest(sizes: dict[int, int], target: float) -> tuple[set[int], int]:
-    """Keys from the lowest up until the target is met, passing over any that overshoot by far."""
+    """Take keys from the lowest up until the target is met, but none that overshoots by far."""
     keys, taken = set(), 0
     for key in sorted(sizes):
         if taken >= target:

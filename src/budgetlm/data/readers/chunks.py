@@ -1,4 +1,4 @@
-"""Cutting a document into chunks, so that text of any length streams in level memory."""
+"""Cut documents into chunks, so that text of any length streams in constant memory."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -8,6 +8,8 @@ CHUNK_CHARS = 2048
 
 
 class Chunk(NamedTuple):
+    """A piece of a document, of at most `CHUNK_CHARS` characters."""
+
     text: str
     first: bool
     """Whether it opens its document."""
@@ -16,18 +18,19 @@ class Chunk(NamedTuple):
 
 
 def content_key(data: bytes) -> int:
-    """A number below 2**64 that depends on the content alone, and is as good as random."""
+    """Return a number below 2**64 that depends on the content alone, and is as good as random."""
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "big")
 
 
 def cell_text(cell: str) -> str:
-    """A table's cell as it would be read from a text file."""
+    """Normalise a table's cell as if it had been read from a text file."""
     if "\r" in cell:
         cell = cell.replace("\r\n", "\n").replace("\r", "\n")
     return cell.removeprefix("\ufeff")
 
 
 def chunked(blocks: Iterable[str]) -> Iterator[Chunk]:
+    """Turn one document, read in blocks of any size, into its chunks."""
     document = None
     for text in cut(blocks):
         if first := document is None:
@@ -37,7 +40,7 @@ def chunked(blocks: Iterable[str]) -> Iterator[Chunk]:
 
 
 def cut(blocks: Iterable[str]) -> Iterator[str]:
-    """Chunks that add up to the stripped text, wherever the blocks happen to end.
+    """Yield chunks that add up to the stripped text, wherever the blocks happen to end.
 
     A cut falls just before a space, where a tokenizer starts a new word anyway. Scripts without
     spaces are cut before a line break or, failing that, anywhere.

@@ -42,6 +42,7 @@ def _is_parquet(path: Path) -> bool:
 
 
 def texts(path: Path | str, batch: pa.RecordBatch | pa.Table, name: str) -> list[str]:
+    """Return a column's cells as text. A missing value is empty."""
     column = batch.column(name)
     try:
         return [cell or "" for cell in column.cast(pa.large_string()).to_pylist()]

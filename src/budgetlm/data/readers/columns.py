@@ -1,4 +1,4 @@
-"""Finding wanted columns among a table's names, whatever their case and surrounding spaces."""
+"""Find wanted columns among a table's names, whatever their case and surrounding spaces."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +8,16 @@ from budgetlm.errors import UserError
 
 
 class TableRow(NamedTuple):
+    """The wanted cells of one row of a table."""
+
     line: int
     """Where the row starts, from 1. In parquet and Arrow files, the row's number."""
     cells: tuple[str, ...]
 
 
 class MissingColumn(UserError):
+    """A table lacks a column that was asked for."""
+
     TEXT_FIX = "Name the one with the text: --text-column NAME."
 
     def __init__(self, path: Path | str, column: str, names: Sequence[str]) -> None:
@@ -22,7 +26,7 @@ class MissingColumn(UserError):
 
 
 def matches(column: str, names: Sequence[str]) -> list[int]:
-    """The places of the names that mean `column`. An exact spelling wins over the others."""
+    """Return the indices of the names that mean `column`. An exact spelling wins over others."""
     if exact := [place for place, name in enumerate(names) if name == column]:
         return exact
     folded = column.strip().casefold()
@@ -30,7 +34,7 @@ def matches(column: str, names: Sequence[str]) -> list[int]:
 
 
 def locate(path: Path | str, columns: Sequence[str], names: Sequence[str]) -> list[int]:
-    """The place of each wanted column."""
+    """Return the index of each wanted column, or raise if one is missing or ambiguous."""
     places = []
     for column in columns:
         found = matches(column, names)

@@ -51,7 +51,7 @@ def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) ->
 
 
 def _extent(cells: Sequence[str]) -> int:
-    """The number of cells without the empty ones that spreadsheets leave at the end."""
+    """Count the cells, without the empty ones that spreadsheets leave at the end."""
     count = len(cells)
     while count and not cells[count - 1].strip():
         count -= 1
@@ -59,7 +59,7 @@ def _extent(cells: Sequence[str]) -> int:
 
 
 def _header(path: Path, encoding: str, columns: Sequence[str]) -> _Header:
-    """The first row that names the wanted columns, or else the likeliest header."""
+    """Find the first row that names the wanted columns, or else the likeliest header."""
     head = list(islice(read_lines(path, encoding), HEADER_WITHIN_LINES))
     delimiters = "\t,;|" if format_suffix(path) == ".tsv" else ",;\t|"
     tables = [
@@ -88,7 +88,7 @@ def _header(path: Path, encoding: str, columns: Sequence[str]) -> _Header:
 def _records(
     lines: Iterator[_Line], delimiter: str, width: int | None
 ) -> Iterator[tuple[int, list[str] | None]]:
-    """Each record's first line and its cells, which are None where the quoting is broken."""
+    """Yield each record's first line and its cells, which are None where the quoting is broken."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
     again: deque[_Line] = deque()
     taken: list[_Line] = []
@@ -125,7 +125,7 @@ def _records(
 
 
 def _merged_rows(taken: list[_Line], cells: list[str], delimiter: str, width: int | None) -> bool:
-    """Whether two stray quotes have joined lines that are rows of their own."""
+    """Say whether two stray quotes have joined lines that are rows of their own."""
     if len(taken) == 1:
         return delimiter == "\t" and width is not None and len(cells) < width
     if width is not None and _extent(cells) > width:

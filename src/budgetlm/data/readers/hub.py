@@ -46,19 +46,22 @@ def is_hub(name: str) -> bool:
 
 @dataclass(frozen=True)
 class HubText:
+    """One column of a Hub data set's split at a commit, not yet downloaded."""
+
     name: HubName
     column: str
     max_chars: int | None = None
 
     @classmethod
     def find(cls, name: str, column: str | None, split: str) -> "HubText":
-        """`split` is used unless the name has one."""
+        """Resolve a name to a commit. `split` is used unless the name has one."""
         hub_name = HubName.parse(PINNED.get(name, name)).pinned()
         if column is None or name in PINNED:
             column = "text"
         return cls(replace(hub_name, split=hub_name.split or split), column)
 
     def identity(self) -> object:
+        """Return everything that decides its documents, as JSON data."""
         return [str(self.name), self.column, self.max_chars]
 
     def fetch(self, corpus_folder: Path | None = None) -> LocalText:
@@ -100,7 +103,7 @@ class HubText:
 
 
 def _advancing(stream: HubStream, start: Download) -> Iterator[tuple[list[str], Download]]:
-    """Batches of texts, each with the place in the stream after it."""
+    """Yield batches of texts, each with the place in the stream after it."""
     chars = start.chars
     for shard in range(start.shard, stream.shards):
         rows = start.rows if shard == start.shard else 0
@@ -116,7 +119,7 @@ def _file(folder: Path, number: int) -> Path:
 
 
 def _kept(folder: Path) -> Download:
-    """What an earlier download left, unless some of it has been deleted since."""
+    """Return what an earlier download left, unless some of it has been deleted since."""
     if (folder / _NOTE).exists():
         done = read_stored(folder / _NOTE, Download)
         if all(_file(folder, number).exists() for number in range(done.files)):

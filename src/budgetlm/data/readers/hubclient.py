@@ -1,4 +1,4 @@
-"""Talking to the Hugging Face Hub. Only this module imports `datasets`, and only when called."""
+"""A client for the Hub. In this package only it imports `datasets`, and only when called."""
 
 import re
 from collections.abc import Iterator
@@ -21,6 +21,8 @@ _COMPRESSION_RATIO = 2.5  # a guess, for stating sizes before anything is downlo
 
 @dataclass(frozen=True)
 class HubName:
+    """The parts of `hf://owner/name/config@revision:split`."""
+
     repo: str
     config: str | None
     revision: str | None
@@ -40,7 +42,7 @@ class HubName:
         return f"hf://{self.repo}" + "".join(mark + value for mark, value in marked if value)
 
     def pinned(self) -> "HubName":
-        """The same data set at a commit. One that is named by its commit needs no connection."""
+        """Return the name with its commit. If it has one already, this needs no connection."""
         if re.fullmatch(r"[0-9a-f]{40}", self.revision or ""):
             return self
         return replace(self, revision=_look_up(self)[0])
@@ -79,7 +81,7 @@ class HubStream:
         """A rough size of all its text."""
 
     def batches(self, shard: int, skip: int) -> Iterator[list[str]]:
-        """The texts of a shard after its first `skip` rows."""
+        """Yield the texts of a shard after its first `skip` rows."""
         with _explained(self.name):
             for table in self._dataset.shard(self.shards, shard).with_format("arrow").iter(1000):
                 (place,) = locate(self.name.repo, [self.column], table.column_names)
@@ -89,7 +91,7 @@ class HubStream:
 
 
 def _look_up(name: HubName) -> tuple[str, dict[str, int]]:
-    """The commit that the name stands for, and the size of each file in it."""
+    """Return the commit that the name stands for, and the size of each file in it."""
     from huggingface_hub import HfApi
     from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
 

@@ -27,7 +27,7 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 class _Unusable(Exception):
-    """Why one record is skipped."""
+    """A record has to be skipped. The message says why."""
 
 
 def names(path: Path, encoding: str) -> list[str]:

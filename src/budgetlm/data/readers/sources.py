@@ -1,4 +1,4 @@
-"""What a source on this machine stands for: which files, and the documents in each."""
+"""Find the files of a source on this machine, and read the documents in each."""
 
 import os
 from collections import deque
@@ -27,24 +27,25 @@ Sources = str | Path | Sequence[str | Path]
 
 
 def as_list(sources: Sources | None) -> list[str]:
+    """Turn one source, several or None into a list of names."""
     names = [sources] if isinstance(sources, str | Path) else sources or []
     return [str(name) for name in names]
 
 
 @dataclass(frozen=True)
 class LocalText:
-    """Files and the way to read them."""
+    """The files of one source, and the way to read them."""
 
     files: Sequence[Path]
     column: str = "text"
     encoding: str = "utf-8"
     validation_files: Sequence[Path] = ()
-    """Those of a folder that came divided into splits. They are not among `files`."""
+    """The validation files of a folder that is divided into splits. They are not among `files`."""
     max_chars: int | None = None
     """Reading stops with the chunk that reaches this many characters."""
 
     def identity(self) -> object:
-        """All that decides its documents. Paths and times play no role."""
+        """Return everything that decides its documents. Paths and times play no role."""
         try:
             files = [(format_suffix(path), file_hash(path)) for path in self.files]
         except OSError as error:
@@ -52,10 +53,11 @@ class LocalText:
         return [self.column, codec_name(self.encoding), files, self.max_chars]
 
     def for_validation(self) -> "LocalText":
+        """Return the validation files if it has any, or else all of its files."""
         return replace(self, files=self.validation_files or self.files, validation_files=())
 
     def documents(self, skipped: Skipped) -> Iterator[Iterator[Chunk]]:
-        """Each document that has any text. Read or abandon one before taking the next."""
+        """Yield each document that has any text. Read or abandon one before taking the next."""
         documents = self._all_documents(skipped)
         return documents if self.max_chars is None else _capped(documents, self.max_chars)
 
@@ -86,7 +88,7 @@ def _capped(documents: Iterator[Iterator[Chunk]], chars: int) -> Iterator[Iterat
 
 
 def find_text(name: str, column: str | None, encoding: str, skipped: Skipped) -> LocalText:
-    """The text that a file, a folder or the embedded corpus's name stands for."""
+    """Find the text that a file, a folder or the embedded corpus's name stands for."""
     codec_name(encoding)
     if name.startswith("builtin:"):
         return LocalText(embedded_files(name))
@@ -113,6 +115,7 @@ def find_text(name: str, column: str | None, encoding: str, skipped: Skipped) ->
 
 
 def embedded_files(name: str) -> list[Path]:
+    """List the files of the embedded corpus."""
     if name != EMBEDDED:
         raise UserError(f"There is no {name}. The built-in names are {EMBEDDED} and {WEB_CORPUS}.")
     # Only the package's files are wanted, and importing it would load pandas.
@@ -127,7 +130,7 @@ def _is_corpus(path: Path) -> bool:
 
 
 def _named_file(path: Path) -> Path:
-    """A file that the user named is taken as text whatever its extension, unless it cannot be."""
+    """Accept a file that the user named whatever its extension, unless it cannot be text."""
     if not path.is_file():
         raise UserError(f"{path} is not a regular file. Text is read twice, so save it first.")
     if format_suffix(path) in _NOT_TEXT:
@@ -138,7 +141,7 @@ def _named_file(path: Path) -> Path:
 
 
 def _walk(folder: Path, skipped: Skipped, seen: set[Path]) -> Iterator[Path]:
-    """Readable files in the order of their names. Hidden ones are not the user's text."""
+    """Yield readable files in the order of their names. Hidden ones are not the user's text."""
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())

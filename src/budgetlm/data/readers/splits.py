@@ -1,4 +1,4 @@
-"""Recognising a folder that is already divided into training, validation and test files."""
+"""Recognise a folder that is already divided into training, validation and test files."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _NAMED = re.compile(rf"(?:^|\.)({'|'.join(_NAMES)})(?:$|\.|[-_]\d)")
 
 
 def divide(folder: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
-    """The files of each split. Unless one is named for training, all are training text."""
+    """Return the files of each split. Unless one is named for training, all are training text."""
     named = {path: _split_of(path.relative_to(folder)) for path in files}
     if TRAIN not in named.values():
         named = dict.fromkeys(files)

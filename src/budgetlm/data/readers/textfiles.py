@@ -1,4 +1,4 @@
-"""Opening a user's file as text: compression, encoding, line ends and the size of a record."""
+"""Open a user's file as text: compression, encoding, line ends and the size of a record."""
 
 import codecs
 import io
@@ -16,14 +16,14 @@ COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 
 
 def format_suffix(path: Path) -> str:
-    """The lower-case extension under any compression: `.csv` for `A.CSV.gz`."""
+    """Return the lower-case extension under any compression: `.csv` for `A.CSV.gz`."""
     if path.suffix.lower() in COMPRESSIONS:
         path = path.with_suffix("")
     return path.suffix.lower()
 
 
 def codec_name(encoding: str) -> str:
-    """Python's codec for `encoding`. UTF-8 may start with a byte order mark."""
+    """Return Python's codec for `encoding`. UTF-8 may start with a byte order mark."""
     try:
         "a".encode(encoding)  # refuses codecs that are not for text, such as hex
     except (LookupError, ValueError):
@@ -36,7 +36,7 @@ def codec_name(encoding: str) -> str:
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """The file's text with every line end as `\\n`. Failures to read it become user errors."""
+    """Open a file with every line end as `\\n`. A failure to read it becomes a UserError."""
     codec = codec_name(encoding)
     compression = COMPRESSIONS.get(path.suffix.lower())
     try:
@@ -51,6 +51,7 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
 
 
 def read_blocks(path: Path, encoding: str, size: int = 1 << 16) -> Iterator[str]:
+    """Yield a file's text in blocks of `size` characters."""
     with open_text(path, encoding) as text:
         first = True
         while block := text.read(size):
@@ -59,7 +60,7 @@ def read_blocks(path: Path, encoding: str, size: int = 1 << 16) -> Iterator[str]
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    """Lines with their ends, numbered from 1."""
+    """Yield lines with their ends, numbered from 1."""
     with open_text(path, encoding) as text:
         number = 0
         while line := text.readline(MAX_RECORD_CHARS + 1):
