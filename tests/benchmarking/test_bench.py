@@ -3,6 +3,7 @@
 import io
 import json
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +19,7 @@ from budgetlm.benchmarking.turns import held_bytes, pacer
 from budgetlm.data.tokenizer import SpecialIds
 from budgetlm.model.counting import count_params
 from budgetlm.runtime.hardware import choose_hardware
+from installed import install
 from tiny import TINY, set_flags
 
 CPU = choose_hardware("cpu", "fp32")
@@ -88,6 +90,23 @@ def test_without_compiling_neither_side_does(made_up_times):
     assert not found.recipe.samples_softmax and found.recipe.objective.rate_at(1) == 0.2
 
 
+def test_a_recipe_object_is_timed_as_its_name_is(made_up_times):
+    recipe = budgetlm.describe("vanilla", SMALL, device="cpu").recipe
+    changes, options = {"batch.size": 4, "optim.lr": 0.01}, {"device": "cpu", "compile": False}
+    found = budgetlm.bench(recipe, changes, **options)
+    assert found.recipe == budgetlm.bench("vanilla", SMALL | changes, **options).recipe
+    assert (found.recipe.model, found.recipe.batch.size) == (recipe.model, 4)
+
+
+def test_an_objective_with_a_model_of_its_own_is_refused(tmp_path):
+    source = Path(__file__).parents[1] / "training" / "other_objectives.py"
+    with (
+        install(tmp_path, source, "objective", images="Images"),
+        pytest.raises(budgetlm.UserError, match=r"images objective .* cannot benchmark"),
+    ):
+        budgetlm.bench(overrides=SMALL | {"objective.kind": "images"}, device="cpu")
+
+
 def test_the_usual_shape_yields_to_the_recipe_and_its_batch_only_to_set():
     usual, crammed = (setting.steady_recipe(name, None, CPU) for name in ("default", "crammed"))
     assert (usual.model.depth, usual.model.width, usual.model.vocab_size) == (4, 256, 8192)
@@ -136,6 +155,7 @@ def test_a_loop_trains_one_whole_batch_between_two_calls(entry, loop, tmp_path, 
     assert events == ["pace", (4, 32), (4, 32), "step"] * 2 + ["pace"]
 
 
+@pytest.mark.slow
 def test_a_real_run_takes_turns_in_its_own_process_and_its_failure_is_named(entry, tmp_path):
     with contender(entry) as ours:
         assert ours.step_s() > 0 and len(ours.start.warm_up_s) == 2

@@ -92,6 +92,7 @@ def test_a_folder_of_text_files_names_what_it_leaves_out(tmp_path):
     assert all(name in str(skipped) for name in ("cover.png", "blank.txt", "index.csv"))
 
 
+@pytest.mark.slow
 def test_a_save_to_disk_folder(tmp_path):
     from datasets import Dataset, DatasetDict
 

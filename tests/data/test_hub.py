@@ -8,17 +8,16 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from budgetlm.data import cache
 from budgetlm.data.corpus import open_corpus
 from budgetlm.data.prepare.api import prepare, tokenize_sources
 from budgetlm.data.readers import hub
 from budgetlm.data.readers.hubclient import HubName
 from budgetlm.errors import UserError
 from data import hub_standin
-from data.prose import cached, decoded, documents, quick, write_jsonl
+from data.prose import cached, decoded, documents, write_jsonl
+
+pytestmark = pytest.mark.slow
 
 SHARDS = [documents(1200, seed, words=12) for seed in (1, 2, 3)]
 HELD_OUT = documents(100, 4)
@@ -197,10 +196,3 @@ def test_mistakes_are_named(run, tmp_path, name, options, message):
     with pytest.raises(UserError, match=message):
         run(prepare, name, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
-
-
-@quick
-@given(st.integers(1, 10**12))
-def test_the_text_taken_covers_the_plan_with_little_to_spare(tokens):
-    needed = max(cache.MIN_HUB_CHARS, tokens * cache.CHARS_PER_TOKEN)
-    assert needed <= cache.hub_chars(tokens) < needed * 5 / 3

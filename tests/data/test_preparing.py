@@ -11,9 +11,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from budgetlm.data import shards, workspace
+from budgetlm.data import cache, shards, workspace
 from budgetlm.data.corpus import open_corpus
 from budgetlm.data.prepare import api, finalise, packer, survey
 from budgetlm.data.prepare.api import prepare, tokenize_sources
@@ -22,7 +24,7 @@ from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.sources import find_text
 from budgetlm.data.tokenizer import special_ids
 from budgetlm.errors import UserError
-from data.prose import cached, decoded, documents, write_jsonl
+from data.prose import cached, decoded, documents, quick, write_jsonl
 
 TEXTS = documents(200)
 STORED = Path(__file__).parents[1] / "formats" / "stored"
@@ -47,6 +49,7 @@ def everything(corpus):
     return Counter(decoded(corpus, "train") + decoded(corpus, "validation"))
 
 
+@pytest.mark.slow
 def test_the_embedded_corpus_never_changes():
     assert cached(None, tokens_wanted=1_000_000).fingerprint == "f400aada28e996b9"
     corpus = cached("builtin:sotu", tokenizer="builtin:bpe-1")
@@ -93,6 +96,13 @@ def test_the_cache_follows_content(source, tmp_path):
     first = cached(source)
     assert cached(shutil.copy(source, tmp_path / "moved.jsonl")).folder == first.folder
     assert "Changed." in everything(cached(write_jsonl(source, ["Changed.", *TEXTS])))
+
+
+@quick
+@given(st.integers(1, 10**12))
+def test_the_hub_text_taken_covers_the_plan_with_little_to_spare(tokens):
+    needed = max(cache.MIN_HUB_CHARS, tokens * cache.CHARS_PER_TOKEN)
+    assert needed <= cache.hub_chars(tokens) < needed * 5 / 3
 
 
 def test_one_long_document_is_split_by_chunks(tmp_path, out):
@@ -168,6 +178,11 @@ def test_weights_repeat_one_source_and_thin_another(source, tmp_path, out):
     found = everything(prepared([source, more], out, weights=[2, 0.25]))
     assert {found[text] for text in TEXTS} == {2}
     assert 70 < sum(found[text] for text in documents(400, 1)) < 130
+
+
+def test_the_command_takes_a_weight_for_each_source(command, source, out):
+    assert command("prepare", source, "--out", out, "--weight", 2)[0] == 0
+    assert everything(open_corpus(out)) == Counter(2 * TEXTS)
 
 
 def test_a_cap_takes_the_same_start_whatever_the_stages(tmp_path):
@@ -282,6 +297,7 @@ api.prepare(*sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 def test_the_command_carries_on_after_a_kill(source, tmp_path, out):
     assert (
         subprocess.run([sys.executable, "-c", KILLED_WHILE_SEALING, source, out]).returncode == -9

@@ -18,7 +18,7 @@ from budgetlm.io.logs import logs_from
 from budgetlm.model.compile import cache_state, missing_tool
 from budgetlm.model.counting import Params
 from budgetlm.recipe import Recipe
-from budgetlm.recipe.files import Overrides
+from budgetlm.recipe.files import Overrides, RecipeSource
 from budgetlm.runtime.hardware import Hardware, Precision, choose_hardware
 from budgetlm.spec import Spec
 from budgetlm.training import calibration
@@ -99,7 +99,7 @@ class Bench(Spec):
 
 
 def bench(
-    recipe: str | Path = "default",
+    recipe: RecipeSource = "default",
     overrides: Overrides = None,
     *,
     against: str | None = None,
@@ -108,7 +108,14 @@ def bench(
     compile: bool | None = None,
     steps: int = 10,
 ) -> Bench:
-    """Time whole training steps. With `compile` left open, each side takes its faster mode."""
+    """Time whole training steps of a recipe, on made-up text.
+
+    The options are those of `budgetlm bench`, and `recipe` may also be a `Recipe`. With `compile`
+    left open, each side of a comparison takes its faster mode.
+
+    Raises:
+        UserError: An option is wrong, the objective trains a model of its own, or no peer can run.
+    """
     if not 2 <= steps <= MOST_STEPS:
         raise UserError(f"--steps must be between 2 and {MOST_STEPS}, not {steps}.")
     hardware = choose_hardware(device, precision)

@@ -12,7 +12,7 @@ from budgetlm.objective.masked import Masking
 from budgetlm.optim import AdamW
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.description import USUAL_BUDGET
-from budgetlm.recipe.files import Overrides, load_table, merge, override_table
+from budgetlm.recipe.files import Overrides, RecipeSource, load_table, merge, override_table
 from budgetlm.recipe.sizing import size
 from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.hardware import Hardware
@@ -27,7 +27,7 @@ USUAL = {
 DOCUMENTS, DOCUMENT_TOKENS = 100, 2000
 
 
-def steady_recipe(recipe: str | Path, overrides: Overrides, hardware: Hardware) -> Recipe:
+def steady_recipe(recipe: RecipeSource, overrides: Overrides, hardware: Hardware) -> Recipe:
     """Resolve a recipe with every step alike: no ramp, no warm-up, and the mean masking rate."""
     shape, batch_size = USUAL[hardware.device.type]
     table = load_table(recipe, overrides)
@@ -36,12 +36,13 @@ def steady_recipe(recipe: str | Path, overrides: Overrides, hardware: Hardware) 
     if isinstance(asked := override_table(overrides).get("batch", {}), dict):
         table = merge(table, {"batch": {"size": asked.get("size", batch_size)}})
     found = size(table, USUAL_BUDGET, device_spec(hardware)).recipe
+    objective = found.language_objective("benchmark")
     require_room(found.params, hardware)
     steady = {
         "batch": found.batch.model_copy(update={"ramp": 0.0}),
         "schedule": found.schedule.model_copy(update={"warmup": 0.0}),
     }
-    if isinstance(objective := found.objective, Masking):
+    if isinstance(objective, Masking):
         rates = {"rate": objective.mean_rate, "final_rate": None}
         steady["objective"] = objective.model_copy(update=rates)
     return found.model_copy(update=steady)

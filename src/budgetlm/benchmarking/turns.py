@@ -12,6 +12,7 @@ import torch
 
 from budgetlm.benchmarking.entries import Start
 from budgetlm.runtime.hardware import Hardware
+from budgetlm.runtime.private_apis import memory_changes
 
 WARM_UP_STEPS = 2
 
@@ -44,7 +45,7 @@ def _paced(hardware: Hardware, replies: TextIO) -> Iterator[None]:
         print(reply, file=replies, flush=True)
         if not sys.stdin.readline():
             raise SystemExit
-        for _ in range(1 + hardware.is_gpu):  # a GPU's first step takes that memory back
+        for _ in range(2 if hardware.is_gpu else 1):  # a GPU's first step takes that memory back
             yield from step(times)
         reply = str(times[-1])
 
@@ -61,10 +62,7 @@ def _cpu_peak(hardware: Hardware, into: list[int]) -> Iterator[None]:
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
         yield
-    assert profile.profiler is not None
-    events = (e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]")
-    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
-    into.append(max(itertools.accumulate(changes, initial=held)))
+    into.append(max(itertools.accumulate(memory_changes(profile), initial=held)))
 
 
 def held_bytes() -> int:

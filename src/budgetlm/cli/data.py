@@ -40,9 +40,11 @@ def prepare(
     max_tokens_per_char: Annotated[
         float | None, typer.Option(help="Drop text that tokenises worse than this, such as 0.3.")
     ] = None,
-    weight: Annotated[
+    weights: Annotated[
         list[float] | None,
-        typer.Option(help="One for each source: 2 takes it twice, 0.5 half of its documents."),
+        typer.Option(
+            "--weight", help="One for each source: 2 takes it twice, 0.5 half of its documents."
+        ),
     ] = None,
     sort_rows: Annotated[
         int | None,
@@ -69,7 +71,7 @@ def prepare(
         encoding=encoding,
         deduplicate=deduplicate,
         max_tokens_per_char=max_tokens_per_char,
-        weights=weight,
+        weights=weights,
         sort_rows=sort_rows,
         max_chars=max_chars,
     )

@@ -135,8 +135,11 @@ def _describe(
             cause, fix = f"{key} is empty", "Give at least one value."
         case "value_error":
             cause = str(context["error"])
-        case "model_type" | "model_attributes_type" | "dict_type":
+        case "model_type" | "model_attributes_type":
             cause, fix = f"{key} takes a table, not {given}", _suggest_table(key, place.accepted)
+        case "dict_type":
+            cause = f"{key} takes a table, not {given}"
+            fix = f"Write it as [{key}], below the other keys."
         case _:
             rule, is_rule = re.subn(r"^\w+ should", "should", fault["msg"])
             cause = f"{key} {rule}, not {given}" if is_rule else f"{key} is not valid: {rule}"
@@ -162,9 +165,7 @@ def _suggest_key(place: _Place, model: type[BaseModel], extensions: Extensions) 
 
 
 def _suggest_table(key: str, accepted: list[type[BaseModel]]) -> str:
-    if not accepted:
-        return f"Write it as [{key}], below the other keys."
-    if len(accepted) > 1:
+    if len(accepted) != 1:
         return f"Set one of its keys, such as {key}.kind."
     return f"Its keys are: {', '.join(_keys(accepted[0]))}."
 

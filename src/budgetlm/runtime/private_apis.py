@@ -40,6 +40,13 @@ def compile_errors() -> tuple[type[Exception], ...]:
     return TorchDynamoException, FailOnRecompileLimitHit
 
 
+def memory_changes(profile: "torch.profiler.profile") -> list[int]:
+    """List the bytes of each allocation that a profile saw, in order. A release is negative."""
+    assert profile.profiler is not None
+    events = (e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]")
+    return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+
+
 def slurm_environment() -> "SLURMEnvironment":
     """Return Lightning's view of a Slurm job, without its refusal of `srun --ntasks`."""
     from lightning.fabric.plugins.environments import SLURMEnvironment
