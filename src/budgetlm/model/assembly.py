@@ -1,7 +1,7 @@
 """Build a spec's modules. This only reads attributes, so an export runs it without pydantic."""
 
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import nn
 
@@ -29,10 +29,28 @@ class Layer(NamedTuple):
 def assemble(spec: "ModelSpec") -> LanguageModel:
     """Build the encoder and its head."""
     site = build_context(spec, spec.ffn_width)
-    encoder = Encoder(
-        spec.embedding.build(site), spec.position.build(site), *build_layers(spec, 1.0)
-    )
+    embedding, position = spec.embedding.build(site), spec.position.build(site)
+    stack, final = build_layers(spec, 1.0)
+    encoder = Encoder(embedding, position, stack, final, spec.causal, _ignoring_mask(spec))
     return LanguageModel(encoder, spec.head.build(site))
+
+
+def _ignoring_mask(spec: "ModelSpec") -> list[str]:
+    """Name the components that may mix tokens, and do not say that they obey the mask."""
+    layers = [layer_at(spec, layer) for layer in range(spec.depth)]
+    mixing: dict[str, list[Any]] = {
+        "embedding": [spec.embedding],
+        "mixer": [layer.mixer for layer in layers],
+        "FFN": [layer.ffn for layer in layers if not layer.ffn.tokenwise],
+        "stack": [spec.stack],
+    }
+    names = (
+        f"the {component.kind} {slot}"
+        for slot, components in mixing.items()
+        for component in components
+        if not vars(type(component)).get("obeys_mask")
+    )
+    return list(dict.fromkeys(names))
 
 
 def scaled(size: int, share: float) -> int:
@@ -70,6 +88,7 @@ def _block(spec: "ModelSpec", share: float, layer: int) -> Block:
         ffn,
         residual.build(site) if layer else residual.build_first(site),
         None if ffn is None else residual.build(site),
+        own.ffn.tokenwise,
     )
 
 

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from budgetlm.model.mask import documents_keyword
 from budgetlm.model.residual.base import Residual
 from budgetlm.model.site import ForwardContext, pick
 
@@ -19,12 +20,14 @@ class Block(nn.Module):
         ffn: nn.Module | None,
         around_mixer: Residual,
         around_ffn: Residual | None,
+        tokenwise_ffn: bool = True,
     ) -> None:
         super().__init__()
         self.around_mixer = around_mixer
         self.mixer = mixer
         self.around_ffn = around_ffn
         self.ffn = ffn
+        self.tokenwise_ffn = tokenwise_ffn
 
     def forward(self, x: Tensor, context: ForwardContext) -> tuple[Tensor, list[Tensor]]:
         return self._run(x, context, None)
@@ -42,12 +45,11 @@ class Block(nn.Module):
         x = self.around_mixer.leave(pick(x, positions), mixed)
         if self.ffn is None or self.around_ffn is None:
             return x, mixer_losses
-        attention_mask = (
-            context.attention_mask
-            if context.attention_mask is None or positions is None
-            else context.attention_mask.gather(1, positions)
-        )
-        fed, *ffn_losses = _as_tuple(self.ffn(self.around_ffn.enter(x), attention_mask))
+        attention_mask = context.attention_mask
+        if attention_mask is not None and positions is not None:
+            attention_mask = attention_mask.gather(1, positions)
+        options = {} if self.tokenwise_ffn else documents_keyword(context.mask)
+        fed, *ffn_losses = _as_tuple(self.ffn(self.around_ffn.enter(x), attention_mask, **options))
         return self.around_ffn.leave(x, fed), mixer_losses + ffn_losses
 
 

@@ -1,6 +1,6 @@
 """What the components of all seven slots have in common."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from budgetlm.spec import Spec
 
@@ -10,6 +10,13 @@ if TYPE_CHECKING:
 
 class ComponentSpec(Spec):
     """The base of every kind in every slot: the keys that a recipe may set, and their checks."""
+
+    obeys_mask: ClassVar[bool] = False
+    """Whether its module keeps documents apart, and keeps any attention within the window.
+
+    It is asked of embeddings, mixers, stacks and FFNs that are not tokenwise. Each class must say
+    so itself, because a subclass may build another module than its parent does.
+    """
 
     def check(self, model: "ModelSpec") -> None:
         """Raise ValueError, naming the fix, if this cannot work with the other components."""

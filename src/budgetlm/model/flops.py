@@ -2,6 +2,8 @@
 
 from torch import nn
 
+from budgetlm.model.old_names import by_either_name
+
 
 def param_count(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
@@ -17,8 +19,7 @@ def macs_per_token(module: nn.Module, length: float) -> float:
 
     Each weight counts once, unless its module has a `macs_per_token` method.
     """
-    # Plug-ins written for 0.1 call the method `multiplies`.
-    own = getattr(module, "macs_per_token", None) or getattr(module, "multiplies", None)
+    own = by_either_name(module, "macs_per_token", "multiplies")
     return own(length) if own else macs_of_parts(module, length)
 
 

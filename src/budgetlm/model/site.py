@@ -1,12 +1,14 @@
 """What a component is told when it is built, and on each forward pass."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 import torch
 from torch import Tensor, nn
 
+from budgetlm.model.mask import Mask, as_mask
+from budgetlm.model.old_names import takes_old_keywords
 from budgetlm.spec import Positive, Spec, unstored
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ class Init(Spec):
     """As in T5, embeddings start at a deviation of 1, and the head divides by sqrt(width)."""
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class BuildContext:
     """The sizes, initialisation and norm with which a component is built."""
 
@@ -89,19 +91,62 @@ def normal_parameter(*shape: int, std: float) -> nn.Parameter:
     return parameter
 
 
-class ForwardContext(NamedTuple):
-    """What all layers share in one forward pass."""
+class ForwardContext:
+    """What all layers share in one forward pass. Change it only through `replace`."""
 
-    attention_mask: Tensor | None
-    """(batch, length), False at padding. None when rows are packed."""
+    mask: Mask
+    """Which tokens each token may see."""
     rotation: Tensor | None
     """(length, 2, head_dim): cosines and signed sines, if positions are rotary."""
-    bias: Tensor | None = None
+    bias: Tensor | None
     """(heads, length, length), added to attention's logits."""
-    stride: int = 1
+    stride: int
     """How many tokens one position stands for."""
 
+    @takes_old_keywords
+    def __init__(
+        self,
+        attention_mask: Mask | Tensor | None = None,
+        rotation: Tensor | None = None,
+        bias: Tensor | None = None,
+        stride: int = 1,
+    ) -> None:
+        self.mask = as_mask(attention_mask)
+        self.rotation, self.bias, self.stride = rotation, bias, stride
 
+    @property
+    def attention_mask(self) -> Tensor | None:
+        """(batch, length), False at padding. None if there is no padding."""
+        return self.mask.attention_mask
+
+    def visible(
+        self, length: int, device: torch.device, positions: Tensor | None = None
+    ) -> Tensor | None:
+        """Return the keys that each query sees, as `Mask.visible` describes."""
+        return self.mask.visible(length, device, positions, self.stride)
+
+    @takes_old_keywords
+    def replace(self, **changes: Any) -> "ForwardContext":
+        """Copy it with another `mask`, `attention_mask`, `rotation`, `bias` or `stride`."""
+        mask = changes.pop("mask", self.mask)
+        if "attention_mask" in changes:
+            mask = dataclasses.replace(mask, attention_mask=changes.pop("attention_mask"))
+        kept = {"rotation": self.rotation, "bias": self.bias, "stride": self.stride}
+        return ForwardContext(mask, **{**kept, **changes})
+
+    # In budgetlm 0.1 it was the named tuple (real, rotation, bias, stride).
+
+    @property
+    def real(self) -> Tensor | None:
+        return self.attention_mask
+
+    _replace = replace
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.attention_mask, self.rotation, self.bias, self.stride))
+
+
+@takes_old_keywords
 def pick(x: Tensor, positions: Tensor | None) -> Tensor:
     """Take `positions` (batch, count) from x (batch, length, width), or all of x for None."""
     if positions is None:
@@ -109,6 +154,13 @@ def pick(x: Tensor, positions: Tensor | None) -> Tensor:
     return x.gather(1, positions.unsqueeze(-1).expand(-1, -1, x.shape[-1]))
 
 
+@takes_old_keywords
 def without_padding(x: Tensor, attention_mask: Tensor | None) -> Tensor:
     """Set x to zero at padding, which is what a convolution sees beyond a sequence's end."""
     return x if attention_mask is None else x * attention_mask.unsqueeze(-1)
+
+
+# Their names in budgetlm 0.1.
+Site = BuildContext
+Context = ForwardContext
+drawn = normal_parameter

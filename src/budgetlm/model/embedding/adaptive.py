@@ -1,5 +1,5 @@
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +19,8 @@ class AdaptiveInput(EmbeddingKind):
     Token ids are ranked by frequency, so a band is a run of ids. The defaults are the proportions
     of Narang et al., who also give a band at the model's full width no projection.
     """
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["adaptive"] = "adaptive"
     cuts: Annotated[tuple[Cut, ...], Field(strict=False, min_length=1, max_length=8)] = (

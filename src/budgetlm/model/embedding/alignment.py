@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from budgetlm.model.mask import Mask
 from budgetlm.model.site import BuildContext, normal_parameter
 
 KEY_WIDTH = 128
@@ -54,14 +55,17 @@ class PairAlignment(nn.Module):
         self.rarity = F.pad(self.rarity, (0, added), value=1.0)
 
     def forward(
-        self, x: Tensor, ids: Tensor, attention_mask: Tensor | None, segments: Tensor
+        self,
+        x: Tensor,
+        ids: Tensor,
+        attention_mask: Tensor | None,
+        segments: Tensor,
+        document_ids: Tensor | None = None,
     ) -> Tensor:
         other = segments.unsqueeze(2) != segments.unsqueeze(1)
-        if attention_mask is not None:
-            other = other & attention_mask.unsqueeze(1)
-        if self.causal:
-            places = torch.arange(ids.shape[1], device=ids.device)
-            other = other & (places <= places.unsqueeze(1))
+        mask = Mask(attention_mask, document_ids, causal=self.causal)
+        if (visible := mask.visible(ids.shape[1], ids.device)) is not None:
+            other = other & visible[:, 0]
         by_vector = _cosines(x).masked_fill(~other, -1)
         by_spelling = _cosines(self.keys[ids].to(x.dtype)).masked_fill(~other, -1)
         best = torch.stack([by_vector.amax(2), by_spelling.amax(2)], dim=2).clamp(min=0)

@@ -1,12 +1,13 @@
 from typing import Annotated, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budgetlm.model.component import ComponentSpec
 from budgetlm.model.embedding.alignment import PairAlignment
 from budgetlm.model.flops import param_count
+from budgetlm.model.mixer.depthwise import shifted
+from budgetlm.model.old_names import takes_old_keywords
 from budgetlm.model.site import BuildContext, without_padding
 from budgetlm.spec import unstored
 
@@ -81,12 +82,14 @@ class Embedding(nn.Module):
     def finish_pretraining(self) -> None:
         """Prepare the final weights for saving. This must not change any output."""
 
+    @takes_old_keywords
     def forward(
         self,
         ids: Tensor,
         attention_mask: Tensor | None,
         segments: Tensor | None,
         offsets: Tensor | None,
+        document_ids: Tensor | None = None,
     ) -> Tensor:
         x = self.vectors(ids)
         if self.segments is not None:
@@ -95,11 +98,15 @@ class Embedding(nn.Module):
             x = x + offsets
         x = self.norm(x)
         if self.alignment is not None and segments is not None:
-            x = self.alignment(x, ids, attention_mask, segments)
-        return self.dropout(x if self.neighbours is None else self.neighbours(x, attention_mask))
+            x = self.alignment(x, ids, attention_mask, segments, document_ids)
+        if self.neighbours is not None:
+            x = self.neighbours(x, attention_mask, document_ids)
+        return self.dropout(x)
 
     def macs_per_token(self, length: float) -> float:
         return sum(param_count(part) for part in self.modules() if isinstance(part, nn.Linear))
+
+    multiplies = macs_per_token  # its name in budgetlm 0.1, which a subclass may call
 
 
 class NeighbourMap(nn.Module):
@@ -107,12 +114,14 @@ class NeighbourMap(nn.Module):
 
     def __init__(self, site: BuildContext) -> None:
         super().__init__()
-        self.margins, self.shifts = ((2, 0), (0, 1)) if site.causal else ((1, 1), (0, 2))
+        self.causal = site.causal
         self.map = site.linear(2 * site.width, site.width)
 
-    def forward(self, x: Tensor, attention_mask: Tensor | None) -> Tensor:
-        padded = F.pad(without_padding(x, attention_mask), (0, 0, *self.margins))
-        beside = torch.cat([padded[:, shift : shift + x.shape[1]] for shift in self.shifts], dim=-1)
+    def forward(
+        self, x: Tensor, attention_mask: Tensor | None, document_ids: Tensor | None
+    ) -> Tensor:
+        seen = shifted(without_padding(x, attention_mask), 3, self.causal, document_ids)
+        beside = torch.cat(seen[:2] if self.causal else seen[::2], dim=-1)
         return x.add(self.map(beside), alpha=0.5)  # it learns more slowly at full strength
 
 

@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 from torch import Tensor
@@ -12,6 +12,8 @@ class Factorised(EmbeddingKind):
 
     As in Narang et al., positions are added after widening, and a tied head shares both factors.
     """
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["factorised"] = "factorised"
     shrink: Annotated[float, Field(gt=1, le=1024)] = 6.0

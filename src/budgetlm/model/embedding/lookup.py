@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ FINE_TUNING_STD = 0.005
 
 class Lookup(EmbeddingKind):
     """One learned vector per token (Devlin et al., arXiv:1810.04805)."""
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["lookup"] = "lookup"
     rescale: Annotated[bool, unstored(False)] = False

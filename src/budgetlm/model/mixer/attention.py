@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,8 @@ from budgetlm.model.site import BuildContext, ForwardContext, pick
 
 class Attention(AttendingKind):
     """Multi-head self-attention (Vaswani et al., arXiv:1706.03762)."""
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["attention"] = "attention"
     qk_norm: bool = False

@@ -1,5 +1,7 @@
 """From attention's logits to its output: what each query may see, and what positions add."""
 
+import dataclasses
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -32,22 +34,22 @@ class AttentionCore(nn.Module):
         context: ForwardContext,
         positions: Tensor | None,
     ) -> Tensor:
-        length, bias = key.shape[2], self._bias(context, positions)
-        triangular = (
-            self.causal and context.attention_mask is None and positions is None and bias is None
-        )
+        context = self._with_causality(context)
+        length, bias, mask = key.shape[2], self._bias(context, positions), context.mask
+        whole = mask.attention_mask is None and not mask.is_local
+        triangular = mask.causal and whole and positions is None and bias is None
         # On a CPU, torch's fused kernel takes no gradient of a bias, and in bf16 its backward pass
         # takes about three times as long.
-        slow = query.dtype == torch.bfloat16 and context.attention_mask is None and not self.causal
+        slow = query.dtype == torch.bfloat16 and whole and not mask.causal
         slow = query.is_cpu and query.requires_grad and (slow or bias is not None)
         if self.relation is not None or (slow and length <= LONGEST_UNFUSED):
             return self.by_logits(scaled_products(query, key), query, value, context, positions)
-        mask = None if triangular else self._visible(length, key.device, context, positions)
+        attn_mask = None if triangular else context.visible(length, key.device, positions)
         if bias is not None:
-            mask = _hidden(bias.to(query.dtype), mask)
+            attn_mask = _hidden(bias.to(query.dtype), attn_mask)
         dropout = self.dropout if self.training else 0.0
         return F.scaled_dot_product_attention(
-            query, key, value, mask, dropout, is_causal=triangular
+            query, key, value, attn_mask, dropout, is_causal=triangular
         )
 
     def by_logits(
@@ -65,26 +67,19 @@ class AttentionCore(nn.Module):
         if relation is not None:
             distances = context.stride * distances_in(length, value.device, positions)
             logits = logits + relation.logits(query, distances)
-        weights = _hidden(logits, self._visible(length, value.device, context, positions)).softmax(
-            -1
-        )
-        weights = F.dropout(weights, self.dropout, self.training)
+        visible = self._with_causality(context).visible(length, value.device, positions)
+        weights = F.dropout(_hidden(logits, visible).softmax(-1), self.dropout, self.training)
         return weights @ value if relation is None else relation.mixed(weights, value, distances)
 
     @staticmethod
     def _bias(context: ForwardContext, positions: Tensor | None) -> Tensor | None:
         return None if context.bias is None else for_queries(context.bias, positions)
 
-    def _visible(
-        self, length: int, device: torch.device, context: ForwardContext, positions: Tensor | None
-    ) -> Tensor | None:
-        visible = (
-            None if context.attention_mask is None else context.attention_mask[:, None, None, :]
-        )
-        if not self.causal:
-            return visible
-        earlier = distances_in(length, device, positions)[:, None] <= 0
-        return earlier if visible is None else visible & earlier
+    def _with_causality(self, context: ForwardContext) -> ForwardContext:
+        """Stay causal even if a stack has made a context of its own that does not say so."""
+        if self.causal and not context.mask.causal:
+            return context.replace(mask=dataclasses.replace(context.mask, causal=True))
+        return context
 
 
 def scaled_products(query: Tensor, key: Tensor) -> Tensor:

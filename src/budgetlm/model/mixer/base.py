@@ -13,6 +13,11 @@ class MixerKind(ComponentSpec):
         """The ways in which the mixer lets the position slot act inside attention."""
         return ()
 
+    @property
+    def openings(self) -> tuple[PositionHook, ...]:
+        """The name of `position_hooks` in budgetlm 0.1."""
+        return self.position_hooks
+
     def build(self, site: BuildContext) -> nn.Module:
         raise NotImplementedError
 

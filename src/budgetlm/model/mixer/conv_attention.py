@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -24,6 +24,8 @@ class ConvAttention(AttendingKind):
     to the branch's output.
     """
 
+    obeys_mask: ClassVar[bool] = True
+
     kind: Literal["conv_attention"] = "conv_attention"
     reach: Annotated[int, Field(ge=1, le=16)] = 1
     """The neighbours on each side: 1 makes three taps. A causal model has them all on the left."""
@@ -47,5 +49,6 @@ class NeighbourAttention(nn.Module):
     def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
         if torch.is_autocast_enabled("cpu") and x.is_cpu:
             x = x.to(torch.get_autocast_dtype("cpu"))  # once, and not for each of its three uses
-        local = depthwise(without_padding(x, context.attention_mask), self.taps, self.causal)
+        unpadded = without_padding(x, context.attention_mask)
+        local = depthwise(unpadded, self.taps, self.causal, context.mask.document_ids)
         return pick(local, positions) + self.attention(x + local, context, positions)

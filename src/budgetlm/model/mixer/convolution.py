@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch.nn.functional as F
 from pydantic import Field
@@ -22,6 +22,8 @@ class Convolution(MixerKind):
     A gated unit, a depthwise convolution whose taps sum to 1, and a projection. The paper widens
     its kernels with depth; like Narang et al., this keeps one size.
     """
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["convolution"] = "convolution"
     dynamic: bool = False
@@ -51,7 +53,7 @@ class GatedConvolution(nn.Module):
 
     def forward(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
         x = without_padding(F.glu(self.gated(x)), context.attention_mask)
-        return self.output(pick(self.convolve(x), positions))
+        return self.output(pick(self.convolve(x, context.mask.document_ids), positions))
 
 
 class FixedTaps(nn.Module):
@@ -61,9 +63,10 @@ class FixedTaps(nn.Module):
         self.logits = normal_parameter(taps, kernels, std=(2 / (taps + kernels)) ** 0.5)
         self.dropout = nn.Dropout(site.dropout)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, document_ids: Tensor | None) -> Tensor:
         taps = self.dropout(self.logits.softmax(0))
-        return depthwise(x, taps.repeat_interleave(self.width // taps.shape[1], 1), self.causal)
+        taps = taps.repeat_interleave(self.width // taps.shape[1], 1)
+        return depthwise(x, taps, self.causal, document_ids)
 
     def macs_per_token(self, length: float) -> float:
         return len(self.logits) * self.width
@@ -76,10 +79,11 @@ class DynamicTaps(nn.Module):
         self.logits = site.linear(site.width, taps * kernels)
         self.dropout = nn.Dropout(site.dropout)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, document_ids: Tensor | None) -> Tensor:
         count, kernels, _ = self.shape
         taps = self.dropout(self.logits(x).unflatten(-1, self.shape).softmax(2))
-        seen = [each.unflatten(-1, (kernels, -1)) for each in shifted(x, count, self.causal)]
+        neighbours = shifted(x, count, self.causal, document_ids)
+        seen = [each.unflatten(-1, (kernels, -1)) for each in neighbours]
         # Indexed, because with `unbind` torch 2.13's Inductor gives x a wrong gradient on a CPU.
         local = seen[0] * taps[:, :, 0]
         for number in range(1, count):

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,8 @@ class Weighted(AttendingKind):
     the results. It holds the block's FFN, so it goes with `model.ffn.kind = "none"`. The weights
     are softmaxes where the paper projects them onto the simplex, and have no schedule of their own.
     """
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["weighted"] = "weighted"
     activation: Activation = "relu"

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from budgetlm.model.component import ComponentSpec
+from budgetlm.model.old_names import by_either_name
 from budgetlm.model.site import BuildContext
 
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 PositionHook = Literal["logits", "queries"]
 """Where a mixer lets positions in: by adding to its logits, or through its queries and keys."""
+Opening = PositionHook  # its name in budgetlm 0.1
 
 
 class PositionKind(ComponentSpec):
@@ -20,9 +22,8 @@ class PositionKind(ComponentSpec):
     """The hook that some layer's mixer must offer for these positions to have any effect."""
 
     def check(self, model: "ModelSpec") -> None:
-        if self.needs and not any(
-            self.needs in each.mixer.position_hooks for each in model.each_layer
-        ):
+        hooks = (by_either_name(x.mixer, "position_hooks", "openings") for x in model.each_layer)
+        if self.needs and not any(self.needs in offered for offered in hooks):
             raise ValueError(
                 f"{model.position.kind} positions act on attention's {self.needs}, which no layer "
                 'has; set model.position.kind to "learned", "sinusoidal" or "none"'

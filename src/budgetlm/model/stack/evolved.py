@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -27,6 +27,8 @@ class Evolved(StackKind):
     block. Narrow branches are padded with zeros, as in the paper.
     """
 
+    obeys_mask: ClassVar[bool] = True
+
     kind: Literal["evolved"] = "evolved"
 
     def check(self, model: "ModelSpec") -> None:
@@ -45,7 +47,8 @@ class Evolved(StackKind):
 
 
 def _front(site: BuildContext) -> Block:
-    return Block(GatedUnit(site), TwoStages(site), site.residual(site), site.residual(site))
+    branches = GatedUnit(site), TwoStages(site)
+    return Block(*branches, site.residual(site), site.residual(site), tokenwise_ffn=False)
 
 
 class GatedUnit(nn.Module):
@@ -70,13 +73,15 @@ class TwoStages(nn.Module):
         self.taps = normal_parameter(9, wide, std=1 / 3)
         self.output = site.linear(wide, narrow, ends_branch=True)
 
-    def forward(self, x: Tensor, attention_mask: Tensor | None) -> Tensor:
-        near = torch.cat(shifted(without_padding(x, attention_mask), 3, self.causal), dim=-1)
+    def forward(
+        self, x: Tensor, attention_mask: Tensor | None, document_ids: Tensor | None = None
+    ) -> Tensor:
+        unpadded = without_padding(x, attention_mask)
+        near = torch.cat(shifted(unpadded, 3, self.causal, document_ids), dim=-1)
         wide = F.relu(self.wide(x))
         both = self.norm(wide + _widened(F.relu(self.narrow(near)), wide))
-        return _widened(
-            self.output(depthwise(without_padding(both, attention_mask), self.taps, self.causal)), x
-        )
+        both = without_padding(both, attention_mask)
+        return _widened(self.output(depthwise(both, self.taps, self.causal, document_ids)), x)
 
 
 def _widened(x: Tensor, like: Tensor) -> Tensor:

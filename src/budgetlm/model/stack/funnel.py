@@ -70,15 +70,15 @@ class FunnelStack(nn.Module):
 
 def _halved(x: Tensor, context: ForwardContext) -> tuple[Tensor, ForwardContext]:
     """Average each pair of tokens, without padding. A pair stands at the position of its first."""
-    attention_mask, rotation, bias, stride = context
+    attention_mask, rotation, bias = context.attention_mask, context.rotation, context.bias
 
     def paired(each: Tensor) -> Tensor:
         return each[:, ::2] + F.pad(each, (0, 0, 0, 1))[:, 1::2]
 
     counts = paired(without_padding(torch.ones_like(x[..., :1]), attention_mask))
-    return paired(without_padding(x, attention_mask)) / counts.clamp(min=1), ForwardContext(
-        None if attention_mask is None else counts[..., 0] > 0,
-        None if rotation is None else rotation[::2],
-        None if bias is None else bias[:, ::2, ::2],
-        2 * stride,
+    return paired(without_padding(x, attention_mask)) / counts.clamp(min=1), context.replace(
+        attention_mask=None if attention_mask is None else counts[..., 0] > 0,
+        rotation=None if rotation is None else rotation[::2],
+        bias=None if bias is None else bias[:, ::2, ::2],
+        stride=2 * context.stride,
     )

@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, ClassVar, Literal, cast
 
 from torch import Tensor, nn
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 class Sequential(StackKind):
     """Each block once, in order."""
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["sequential"] = "sequential"
     sparse_last: bool = False

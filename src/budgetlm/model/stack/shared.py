@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 class Shared(StackKind):
     """One block, norms included, run `depth` times (ALBERT: Lan et al., arXiv:1909.11942)."""
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["shared"] = "shared"
 

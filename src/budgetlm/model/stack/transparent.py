@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,8 @@ class Transparent(StackKind):
 
     In the paper each decoder layer attends to such a mean. Here only the head reads one.
     """
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["transparent"] = "transparent"
 

@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -25,6 +25,8 @@ class Universal(StackKind):
     a learned signal for each step, GRU gates in place of the residual sums, and a plain block
     before and after. The signals are scaled to the size at which embeddings start.
     """
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["universal"] = "universal"
     steps: Annotated[int, Field(gt=0, le=2048)] | None = None
@@ -73,6 +75,7 @@ class UniversalStack(nn.Module):
     ) -> tuple[Tensor, list[Tensor]]:
         losses: list[Tensor] = []
         timing = self.scale * waves(x.shape[1], x.shape[2], x.device).to(x.dtype)
+        timing = context.mask.restarted(timing)
         x = through([self.before], x, context, losses)
         for signal in self.signals:
             x = through([self.block], x + (timing + signal), context, losses)

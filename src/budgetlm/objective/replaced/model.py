@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from budgetlm.model.assembly import assemble, build_context, build_layers
 from budgetlm.model.encoder import Encoder, LanguageModel
 from budgetlm.model.head.base import Head
+from budgetlm.model.mask import Mask
+from budgetlm.model.old_names import takes_old_keywords
 from budgetlm.model.site import BuildContext, ForwardContext
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ class GeneratorStack(nn.Module):
         self, x: Tensor, context: ForwardContext, positions: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         if context.bias is not None:
-            context = context._replace(bias=context.bias[: self.heads])
+            context = context.replace(bias=context.bias[: self.heads])
         x, losses = self.stack(self.narrow(x).to(x.dtype), context, positions)
         return self.widen(self.final(x)), losses
 
@@ -46,17 +48,18 @@ class DetectingModel(LanguageModel):
             site.linear(site.width, site.width), nn.GELU(), nn.Linear(site.width, 1)
         )
 
+    @takes_old_keywords
     def states(
         self,
         ids: Tensor,
-        attention_mask: Tensor | None = None,
+        attention_mask: Mask | Tensor | None = None,
         segments: Tensor | None = None,
         positions: Tensor | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
         return self.generator(*self.encoder.embed(ids, attention_mask, segments), positions)
 
     def detect(self, ids: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """(batch, length): the logit that each token was replaced. Also the auxiliary losses."""
+        """Return the logit that each token was replaced, and the auxiliary losses."""
         hidden, losses = self.encoder.encode(ids)
         return self.detector(hidden).squeeze(-1), losses
 
