@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from budgetlm.data.tokenizer import load_tokenizer
+from budgetlm.evaluation.finetune.adapter import TaskModel
 from budgetlm.evaluation.finetune.batches import Item, collate, shortest_first, training_order
+from budgetlm.evaluation.kinds.classes import ClassesAdapter
 from budgetlm.evaluation.kinds.cogs_tags import CogsAdapter
-from budgetlm.evaluation.kinds.pooled import ClassesAdapter
 from budgetlm.evaluation.kinds.spans import SpanAdapter
-from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.protocols import find_protocol
 from budgetlm.evaluation.tasks import examples
@@ -80,8 +80,10 @@ def test_gold_spans_of_real_squad_come_back_through_byte_level_tokens(shared_dat
 
 def test_gold_tags_come_back_through_subword_tokens(tiny_run):
     row = {"source": "Emma ate .", "target": "eat . agent ( x _ 1 , Emma )", "category": "a"}
-    example = SUITES["cogs"].tasks[0].read(row, ())
-    adapter = CogsAdapter(load_tokenizer(tiny_run), 32, [example])
+    (task,) = SUITES["cogs"].tasks
+    example = task.read(row, ())
+    fitted = task.kind.fit(task, [example], find_protocol("cogs").settings)
+    adapter = CogsAdapter(load_tokenizer(tiny_run), 32, fitted=fitted)
     (item,) = adapter.encode([example])
     assert len(item) > 5
     assert adapter.answers([example], [item], [item.target[:, 1:]]) == [example.label]
@@ -91,7 +93,7 @@ def test_gold_tags_come_back_through_subword_tokens(tiny_run):
 @pytest.mark.parametrize("model", ["tiny_run", "bert"])
 def test_padding_cannot_change_an_answer(model, pooling, request):
     eval_model = open_model(request.getfixturevalue(model))
-    adapter = ClassesAdapter(eval_model.tokenizer, 32, 2)
+    adapter = ClassesAdapter(eval_model.tokenizer, 32, ("red", "blue"))
     chosen = find_protocol("quick").resolve({"pooling": pooling}).settings
     tuned = TaskModel(eval_model.backbone(0.1), adapter, chosen).eval()
     items = adapter.encode([Example(("red", "sky"), 0), Example(("sun " * 10_000, "snow"), 1)])

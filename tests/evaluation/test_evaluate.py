@@ -12,7 +12,7 @@ import transformers
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.evaluation.kinds.pooled import ClassesAdapter
+from budgetlm.evaluation.kinds.classes import ClassesAdapter
 from budgetlm.evaluation.results import read_evaluations, recompute
 from budgetlm.evaluation.runners import finetune
 from budgetlm.evaluation.table import as_table

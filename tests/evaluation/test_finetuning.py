@@ -4,11 +4,11 @@ import pytest
 import torch
 import transformers
 
+from budgetlm.evaluation.finetune.adapter import TaskModel
 from budgetlm.evaluation.finetune.batches import PaddedBatches, collate, training_order
 from budgetlm.evaluation.finetune.loop import fine_tune
 from budgetlm.evaluation.finetune.shortcuts import CheapDropout
-from budgetlm.evaluation.kinds.pooled import ClassesAdapter
-from budgetlm.evaluation.models.base import TaskModel
+from budgetlm.evaluation.kinds.classes import ClassesAdapter
 from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.protocols import find_protocol, protocols
@@ -25,7 +25,7 @@ def test_the_weights_equal_those_from_transformers_own_model_and_schedule(bert, 
     settings = find_protocol("cramming").resolve({"epochs": 3, "lr": 1e-3, **changes}).settings
     settings = settings.model_copy(update={"dropout": 0.0})
     eval_model = open_model(bert)
-    adapter = ClassesAdapter(eval_model.tokenizer, 32, 2)
+    adapter = ClassesAdapter(eval_model.tokenizer, 32, ("red", "blue"))
     items = adapter.encode(EXAMPLES)
     ours = TaskModel(eval_model.backbone(0.0), adapter, settings)
     theirs = transformers.AutoModelForSequenceClassification.from_pretrained(bert).eval()
@@ -61,7 +61,9 @@ def test_the_weights_equal_those_from_transformers_own_model_and_schedule(bert, 
 def test_leaving_other_tokens_out_of_the_last_layer_keeps_the_first_state(kind, tmp_path):
     eval_model = open_model(toy.save_model(tmp_path / kind, kind))
     assert eval_model.info.max_length == (39 if "roberta" in kind else 40)
-    batch = collate(ClassesAdapter(eval_model.tokenizer, 32, 2).encode(EXAMPLES[:4]), 0)
+    batch = collate(
+        ClassesAdapter(eval_model.tokenizer, 32, ("red", "blue")).encode(EXAMPLES[:4]), 0
+    )
     backbone = eval_model.backbone(0.1).eval()
     whole = backbone(batch)[0]
     backbone.keep_first_only()

@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,16 +11,17 @@ from hypothesis import strategies as st
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.evaluation.tasks.custom import CustomTask, load_custom
-from budgetlm.evaluation.tasks.labels import interpret
+from budgetlm.evaluation.tasks.custom import load_custom
+from budgetlm.evaluation.tasks.custom_files import CustomTask
 from evaluation import toy
 
 ROWS = [(text, ("warm", "cold")[label]) for text, label in toy.sentences(120)]
 FAST = {"seeds": 1, "lr": 5e-3, "device": "cpu", "precision": toy.FAST["precision"]}
 
 
-def labels_of(texts, label_type="auto"):
-    return interpret([(f"line {n}", text) for n, text in enumerate(texts, 2)], label_type)
+def task_with_labels(texts, label_type):
+    table = toy.write_table(Path("labels.csv"), [("sky", text) for text in texts])
+    return load_custom(CustomTask(table, label_type=label_type), needs_train=False).task
 
 
 @pytest.mark.parametrize(
@@ -39,7 +41,8 @@ def labels_of(texts, label_type="auto"):
     ],
 )
 def test_what_labels_mean(texts, label_type, classes):
-    assert labels_of(texts, label_type).classes == classes
+    task = task_with_labels(texts, label_type)
+    assert (task.kind_name, task.classes) == ("classes" if classes else "number", classes)
 
 
 @pytest.mark.parametrize(
@@ -50,11 +53,12 @@ def test_what_labels_mean(texts, label_type, classes):
         (["good", "bad"], "number", "'good' is not a plain number"),
         ([f"id{n}" for n in range(50)], "auto", "50 different labels"),
         ([f"id{n}" for n in range(1001)], "classes", "the limit is 1,000"),
+        (["a", "b"], "span", "Choose from: auto, classes, number"),
     ],
 )
 def test_doubtful_labels_are_refused(texts, label_type, message):
     with pytest.raises(UserError, match=message):
-        labels_of(texts, label_type)
+        task_with_labels(texts, label_type)
 
 
 def test_a_text_in_two_unicode_forms_stays_on_one_side(tmp_path):

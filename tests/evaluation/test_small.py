@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 import budgetlm
 from budgetlm import UserError
 from budgetlm.data.tokenizer import BPE_1, BPE_2, train_tokenizer
-from budgetlm.evaluation import metrics
-from budgetlm.evaluation.baselines import tfidf_answers
+from budgetlm.evaluation.kinds import KINDS
 from budgetlm.evaluation.kinds.word_probe import word_items
 from budgetlm.evaluation.models.loader import open_model
 from budgetlm.evaluation.protocols import find_protocol
@@ -145,7 +144,8 @@ def test_all_of_blimp_is_reported_by_phenomenon(run, small):
 
 
 def test_a_tie_counts_half():
-    scores = metrics.compute(["pair_accuracy"], [2.0, 0.0, -1.0, float("nan"), 0.1], [0] * 5)
+    margins = [2.0, 0.0, -1.0, float("nan"), 0.1]
+    scores = KINDS["pairs"].compute(["pair_accuracy"], margins, [0] * 5)
     assert scores == {"pair_accuracy": pytest.approx(60)}
 
 
@@ -221,7 +221,7 @@ def test_tfidf_sees_whether_a_pair_shares_its_words():
 
     known = list(pairs(40))
     scored = [Example((a.texts[0], b.texts[0]), int(a is b)) for a in known[:3] for b in known[:3]]
-    assert tfidf_answers(SMALL.tasks[1], known, scored) == [each.label for each in scored]
+    assert KINDS["classes"].tfidf_answers(known, scored) == [each.label for each in scored]
 
 
 def test_the_real_sets_have_their_official_sizes(shared_data, tmp_path):

@@ -13,6 +13,8 @@ from budgetlm.spec import Count, NonNegative, Positive, Probability, Share, Spec
 EVALUATIONS = "evaluations"
 """The folder, inside a run, that holds one JSON file for each evaluation."""
 FINE_TUNING = "fine-tuning"
+OWN = "own"
+"""The name of the suite, and of the usual protocol, for a task of your own."""
 
 Score = Annotated[float, Field(ge=-100, le=100)]
 
@@ -147,7 +149,25 @@ class Evaluation(Stored):
     versions: dict[str, str]
 
 
+class Evaluated(Evaluation):
+    """An evaluation, and where its files are. The stored result holds no path."""
+
+    file: Path
+    """The JSON file that holds the result."""
+    saved_model: Path | None
+    """The folder of the model that was fine-tuned on your own task, for `predict`."""
+    archive: Path | None
+    """The zip file of GLUE's test answers, if one was written."""
+    submitted: Path | None = None
+    """The file that `submit` added to the leaderboard."""
+
+    def stored(self) -> Evaluation:
+        """Return the evaluation as it is stored, without the paths."""
+        return Evaluation(**self.model_dump(include=set(Evaluation.model_fields)))
+
+
 def task_score(scores: list[float]) -> float:
+    """Return a task's score, which is the median over its seeds."""
     return median(scores)
 
 

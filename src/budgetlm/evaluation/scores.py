@@ -1,4 +1,4 @@
-"""From one seed's answers to its scores, and from all seeds' scores to a task's result."""
+"""Score one seed's answers, and combine all seeds' scores into a task's result."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,16 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from budgetlm.evaluation import metrics
-from budgetlm.evaluation.baselines import majority_answers, tfidf_answers
-from budgetlm.evaluation.results import (
-    FINE_TUNING,
-    RateTrial,
-    Score,
-    Settings,
-    TaskResult,
-    task_score,
-)
+from budgetlm.evaluation.results import FINE_TUNING, RateTrial, Score, TaskResult, task_score
 from budgetlm.evaluation.tasks.data import TaskData
 from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.evaluation.tasks.suites import Task
@@ -24,7 +15,7 @@ from budgetlm.spec import Spec, Stored
 
 
 class SplitScore(Spec):
-    """One seed on one split."""
+    """The scores of one seed on one split."""
 
     score: Score
     metrics: dict[str, Score]
@@ -46,6 +37,7 @@ class SeedResult(Stored):
 
 
 def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> SplitScore:
+    """Score answers against their examples' labels, overall and within each category."""
     found = _metrics(task, examples, answers)
     members = defaultdict(list)
     for index, example in enumerate(examples if task.by_group else ()):
@@ -58,23 +50,23 @@ def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> Sp
         score=_headline(task, found),
         metrics=found,
         categories=categories if len(categories) > 1 else {},
-        collapsed=metrics.is_collapsed(answers),
+        collapsed=task.kind.is_collapsed(answers),
     )
 
 
 def task_results(
-    data: TaskData, seed_results: Sequence[SeedResult], settings: Settings, with_tfidf: bool
+    data: TaskData, seed_results: Sequence[SeedResult], trained: Sequence[Example], with_tfidf: bool
 ) -> dict[str, TaskResult]:
-    """A result for each scored split, under the name that it is reported by."""
+    """Return each scored split's result by its reported name. `trained` is the rows used."""
     task, train = data.task, data.train.examples
-    trained = data.training_split(settings).train if settings.epochs else []
     results = {}
     for split in task.scored:
         rows, seeds = data.scored[split.name], [each.splits[split.name] for each in seed_results]
         scores = [seed.score for seed in seeds]
         collapsed = [number for number, seed in enumerate(seeds) if seed.collapsed]
         official = task.train_rows in (None, len(train)) and len(rows.examples) == split.rows
-        tfidf = tfidf_answers(task, trained, rows.examples) if with_tfidf else None
+        majority = task.kind.majority_answers(train, rows.examples)
+        tfidf = task.kind.tfidf_answers(trained, rows.examples) if with_tfidf else None
         results[split.key or task.name] = TaskResult(
             metric=task.metric,
             score=task_score(scores),
@@ -83,7 +75,7 @@ def task_results(
             collapsed_seeds=collapsed,
             metrics=_medians([seed.metrics for seed in seeds]),
             categories=_medians([seed.categories for seed in seeds]),
-            majority=_baseline(task, rows.examples, majority_answers(task, train, rows.examples)),
+            majority=_baseline(task, rows.examples, majority),
             tfidf=_baseline(task, rows.examples, tfidf),
             method=seed_results[0].method,
             lr=seed_results[0].lr,
@@ -103,7 +95,7 @@ def task_results(
 
 def _metrics(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> dict[str, float]:
     labels, groups = [each.label for each in examples], [each.group for each in examples]
-    return metrics.compute(task.metrics, answers, labels, groups)
+    return task.kind.compute(task.metrics, answers, labels, groups)
 
 
 def _headline(task: Task, found: Mapping[str, float]) -> float:

@@ -1,26 +1,17 @@
 """Each task's metrics as an `evaluate.Metric` that needs no download."""
 
-from typing import Any
+from typing import Any, get_args
 
 import evaluate
 from datasets import Features, List, Value
 
-from budgetlm.evaluation import metrics
 from budgetlm.evaluation.tasks.suites import find_suite
 
-_TYPES = {
-    "classes": (Value("int64"), Value("int64")),
-    "choice": (Value("int64"), Value("int64")),
-    "number": (Value("float64"), Value("float64")),
-    "span": (Value("string"), List(Value("string"))),
-    "tags": (Value("string"), Value("string")),
-    "words": (List(Value("string")), List(Value("string"))),
-    "pairs": (Value("float64"), Value("int64")),
-}
+_DTYPES = {int: "int64", float: "float64", str: "string"}
 
 
 class TaskMetric(evaluate.Metric):
-    """`TaskMetric("mrpc").compute(predictions=..., references=...)`, out of 100.
+    """A task's metrics, out of 100: `TaskMetric("mrpc").compute(predictions=..., references=...)`.
 
     SQuAD and ReCoRD take an answer and a list of accepted answers for each row, COGS takes two
     logical forms, and MultiRC also takes `groups`, the question that each row belongs to. The
@@ -33,9 +24,9 @@ class TaskMetric(evaluate.Metric):
         super().__init__(config_name=f"{suite}-{task}", **{"keep_in_memory": True, **options})
 
     def _info(self) -> evaluate.MetricInfo:
-        predictions, references = _TYPES[self.task.kind]
+        predictions, references = map(_feature, self.task.kind.value_types)
         features = {"predictions": predictions, "references": references}
-        if "group_match" in self.task.metrics:
+        if any(name in self.task.kind.grouped_metrics for name in self.task.metrics):
             features["groups"] = Value("string")
         return evaluate.MetricInfo(
             description=f"{', '.join(self.task.metrics)} for {self.task.name}, out of 100.",
@@ -44,4 +35,11 @@ class TaskMetric(evaluate.Metric):
         )
 
     def _compute(self, predictions: Any, references: Any, groups: Any = None) -> dict[str, float]:
-        return metrics.compute(self.task.metrics, list(predictions), list(references), groups)
+        task = self.task
+        return task.kind.compute(task.metrics, list(predictions), list(references), groups)
+
+
+def _feature(value_type: Any) -> Any:
+    """Translate `int`, `float`, `str` or a list of one of them into a feature of `datasets`."""
+    inner = get_args(value_type)
+    return List(_feature(inner[0])) if inner else Value(_DTYPES[value_type])

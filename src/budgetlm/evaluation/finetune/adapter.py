@@ -1,68 +1,106 @@
-"""What every format provides, and the tokenising that they share."""
+"""How a task is put to an encoder for fine-tuning: its input, head, loss and answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from tokenizers import Encoding, Tokenizer
 from torch import Tensor, nn
 
 from budgetlm.evaluation.finetune.batches import Batch, Item
+from budgetlm.evaluation.models.base import Backbone, Outputs
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.examples import Example
 
 _TEXTS_AT_ONCE = 2048
 # The tokenizer reads a whole text before it truncates, so a book in one cell is cut first.
 _MOST_CHARS_PER_TOKEN = 32
-# A logit that loses every softmax.
 NEVER = -1e9
+"""A logit that loses every softmax."""
+Labelled = tuple[Any, dict[str, float] | None]
+"""A label as a user would write it, and each class's probability if there are classes."""
 
 
+@dataclass
 class TaskAdapter(ABC):
-    def __init__(self, tokenizer: Tokenizer, max_length: int) -> None:
-        self.tokenizer, self.max_length = tokenizer, max_length
+    """The part of a `TaskKind` that fine-tuning uses, set up for one task and one tokenizer."""
+
+    tokenizer: Tokenizer
+    max_length: int
+    classes: Sequence[str] = ()
+    fitted: Mapping[str, Any] = field(default_factory=dict)
+    """What `TaskKind.fit` found in the training rows."""
+
+    truncates: ClassVar[bool] = True
+    """Whether an input is cut at `max_length`. If not, `encode` must split a longer one."""
 
     @abstractmethod
-    def encode(self, examples: Sequence[Example]) -> list[Item]: ...
+    def encode(self, examples: Sequence[Example]) -> list[Item]:
+        """Tokenise the examples, whose labels are None when the model is only asked to predict."""
 
     @abstractmethod
-    def head(self, width: int, settings: Settings) -> nn.Module:
-        """A module from the encoder's states and the padding mask to this format's outputs."""
+    def head(self, backbone: Backbone, settings: Settings) -> nn.Module:
+        """Build a module that maps the backbone's states and the attention mask to outputs."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, batch: Batch) -> Tensor: ...
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Return the mean loss of the head's outputs for a batch."""
 
     @abstractmethod
     def read(self, outputs: Tensor, batch: Batch) -> list[Any]:
-        """What to keep of each item's outputs."""
+        """Return the numbers to keep from each item's outputs, which are called its reading."""
 
     @abstractmethod
     def answers(
         self, examples: Sequence[Example], items: Sequence[Item], readings: Sequence[Any]
     ) -> list[Any]:
-        """One prediction for each example, in the form of its label."""
+        """Turn the items' readings into one answer for each example, in the form of its label."""
 
-    def tokenise(self, inputs: Sequence[tuple[str, ...]], truncate: bool) -> Iterator[Encoding]:
-        """Truncating takes tokens from the end of the longer text of a pair."""
+    def predictions(
+        self, examples: Sequence[Example], items: Sequence[Item], readings: Sequence[Any]
+    ) -> list[Labelled]:
+        """Return the answers as `predict` shows them to a user."""
+        return [(answer, None) for answer in self.answers(examples, items, readings)]
+
+    def tokenise(self, inputs: Sequence[tuple[str, ...]]) -> Iterator[Encoding]:
+        """Tokenise texts or pairs. Truncating takes tokens from the end of a pair's longer text."""
         reach = self.max_length * _MOST_CHARS_PER_TOKEN
-        if truncate:
+        if self.truncates:
             self.tokenizer.enable_truncation(self.max_length, strategy="longest_first")
         else:
             self.tokenizer.no_truncation()
         for start in range(0, len(inputs), _TEXTS_AT_ONCE):
             chunk = inputs[start : start + _TEXTS_AT_ONCE]
-            if truncate:
+            if self.truncates:
                 chunk = [tuple(text[:reach] for text in texts) for texts in chunk]
             yield from self.tokenizer.encode_batch([t if len(t) > 1 else t[0] for t in chunk])
 
 
+class TaskModel(nn.Module):
+    """A backbone with a new head for one task."""
+
+    def __init__(self, backbone: Backbone, adapter: TaskAdapter, settings: Settings) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.head = adapter.head(backbone, settings)
+
+    def forward(self, batch: Batch) -> Outputs:
+        states, losses = self.backbone(batch)
+        # Half precision would round a regression's answers to two or three digits.
+        with torch.autocast(states.device.type, enabled=False):
+            return self.head(states.float(), batch.attention_mask), losses
+
+
 def as_sequence(encoding: Encoding) -> np.ndarray:
+    """Return an array of shape (2, length) that holds the token ids and then the segments."""
     return np.array([encoding.ids, encoding.type_ids], dtype=np.int32)
 
 
 def linear(inputs: int, outputs: int) -> nn.Linear:
-    """A layer that starts as BERT's heads do."""
+    """Build a linear layer that is initialised as BERT's heads are."""
     layer = nn.Linear(inputs, outputs)
     nn.init.normal_(layer.weight, std=0.02)
     nn.init.zeros_(layer.bias)

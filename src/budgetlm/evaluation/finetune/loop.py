@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 
-from budgetlm.evaluation.finetune.adapter import TaskAdapter
+from budgetlm.evaluation.finetune.adapter import TaskAdapter, TaskModel
 from budgetlm.evaluation.finetune.batches import (
     Batch,
     Item,
@@ -19,7 +19,6 @@ from budgetlm.evaluation.finetune.batches import (
     training_order,
 )
 from budgetlm.evaluation.finetune.shortcuts import cheapen_dropout, used_rows_only
-from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.results import Settings
 from budgetlm.runtime.hardware import Hardware
 from budgetlm.runtime.trainer import quiet_trainer

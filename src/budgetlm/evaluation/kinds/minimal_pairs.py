@@ -2,18 +2,25 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import ClassVar
 
 import torch
 
 from budgetlm.evaluation.finetune.loop import TOKENS_SCORED_AT_ONCE, OnBatch
+from budgetlm.evaluation.kinds.base import Metric, TaskKind, Values, are_constant
+from budgetlm.evaluation.models.base import EvalModel
 from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.runners.base import CHARS_PER_TOKEN, TaskRunner
 from budgetlm.evaluation.scores import SeedResult, score
+from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.objective.scorers import SentenceScorer
 
 
 class ZeroShotRunner(TaskRunner):
+    """Scores both sentences of each pair with the model's pretraining head."""
+
     def run_seed(
         self, seed: int, progress: EvalProgress, earlier: Sequence[SeedResult]
     ) -> SeedResult:
@@ -29,14 +36,14 @@ class ZeroShotRunner(TaskRunner):
         return SeedResult(splits=splits, seconds=time.monotonic() - started, method=scorer.method)
 
     def seed_work(self, seed: int) -> float:
-        """A masked model reads each sentence once for each of its tokens."""
+        # A masked model reads each sentence once for each of its tokens.
         return sum(len(text) ** 2 for text in self._texts) / CHARS_PER_TOKEN
 
     @torch.inference_mode()
     def sentence_scores(
         self, scorer: SentenceScorer, texts: Sequence[str], on_batch: OnBatch
     ) -> dict[str, float]:
-        """Sentences of one length are scored together, so that nothing is padded."""
+        """Score each sentence. Those of one length go together, so that nothing is padded."""
         tokenizer, device = self.eval_model.tokenizer, self.hardware.device
         tokenizer.enable_truncation(self.eval_model.max_length(self.settings))
         by_length = defaultdict(list)
@@ -57,6 +64,34 @@ class ZeroShotRunner(TaskRunner):
 
     @property
     def _texts(self) -> list[str]:
-        """Each sentence once, so that two equal ones tie exactly."""
+        """The distinct sentences. Each is scored once, so that two equal ones tie exactly."""
         examples = (each for rows in self.data.scored.values() for each in rows.examples)
         return list(dict.fromkeys(text for each in examples for text in each.texts))
+
+
+def _pair_accuracy(margins: Values, references: Values) -> float:
+    """Return the share of pairs that the acceptable sentence wins. A tie or a NaN counts half."""
+    signs = ((margin > 0) - (margin < 0) for margin in margins)
+    return fmean((1 + s * (1 - 2 * right)) / 2 for s, right in zip(signs, references, strict=True))
+
+
+class MinimalPairsKind(TaskKind):
+    """A label is the index of the acceptable sentence of two.
+
+    An answer is a margin: the first sentence's score less the second's.
+    """
+
+    name = "pairs"
+    runner = ZeroShotRunner
+    metrics: ClassVar[Mapping[str, Metric]] = {"pair_accuracy": _pair_accuracy}
+    value_types = (float, int)
+    needs_encoder = False
+
+    def check_model(self, eval_model: EvalModel) -> None:
+        eval_model.scorer()
+
+    def is_collapsed(self, predictions: Values) -> bool:
+        return are_constant(predictions)
+
+    def majority_answers(self, train: Sequence[Example], scored: Sequence[Example]) -> Values:
+        return [0.0] * len(scored)  # no preference between the two sentences

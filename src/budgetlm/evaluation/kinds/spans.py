@@ -1,19 +1,26 @@
-"""Answers that are a stretch of a passage, which is read through sliding windows."""
+"""Extractive answers: a span of a passage, which is read through sliding windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from statistics import fmean
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from tokenizers import Encoding
 from torch import Tensor, nn
+from torchmetrics.functional.text import squad
 
 from budgetlm.evaluation.finetune.adapter import NEVER, TaskAdapter, as_sequence, linear
 from budgetlm.evaluation.finetune.batches import Batch, Item
+from budgetlm.evaluation.kinds.base import Metric, TaskKind, TransformersCall, Values
+from budgetlm.evaluation.models.base import Backbone
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.examples import Example, Span
+from budgetlm.evaluation.tasks.suites import Task
 
-# The first three are the defaults of BERT's SQuAD script.
+# These are the defaults of BERT's SQuAD script.
 _QUESTION_TOKENS = 64
 _STEP = 128
 _ANSWER_TOKENS = 30
@@ -21,15 +28,20 @@ _ANSWER_TOKENS = 30
 
 @dataclass(frozen=True, slots=True)
 class Window(Item):
-    """Its target marks the tokens that start and end an answer, or token 0 if none is in view."""
+    """The question with a part of its passage.
+
+    Its target marks the tokens that start and end an answer, or token 0 if none is in view.
+    """
 
     first: int
-    """Where the passage's tokens begin."""
+    """The position of the passage's first token."""
     offsets: np.ndarray
-    """(passage tokens, 2), in characters."""
+    """The characters at which each of the passage's tokens starts and ends: (tokens, 2)."""
 
 
 class SpanHead(nn.Module):
+    """Gives each token a logit for starting the answer and one for ending it."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.out = linear(width, 2)
@@ -39,8 +51,12 @@ class SpanHead(nn.Module):
 
 
 class SpanAdapter(TaskAdapter):
+    """Splits a passage into windows, and answers with the best span in any of them."""
+
+    truncates = False
+
     def encode(self, examples: Sequence[Example]) -> list[Item]:
-        encodings = self.tokenise([example.texts for example in examples], truncate=False)
+        encodings = self.tokenise([example.texts for example in examples])
         return [
             window
             for index, encoding in enumerate(encodings)
@@ -70,11 +86,11 @@ class SpanAdapter(TaskAdapter):
             target[0] |= not target.any()
             yield Window(index, (sequence[:, kept],), target, first, offsets[seen])
 
-    def head(self, width: int, settings: Settings) -> nn.Module:
-        return SpanHead(width)
+    def head(self, backbone: Backbone, settings: Settings) -> nn.Module:
+        return SpanHead(backbone.width)
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Cross-entropy, in which every marked mention of the answer counts as right."""
+        """Return a cross-entropy in which every marked mention of the answer counts as right."""
         everywhere = outputs.masked_fill(~batch.attention_mask[..., None], NEVER).logsumexp(1)
         marked = outputs.masked_fill(batch.targets == 0, NEVER).logsumexp(1)
         return (everywhere - marked).mean()
@@ -100,7 +116,7 @@ class SpanAdapter(TaskAdapter):
 
 
 def _tokens_of(span: Span, offsets: np.ndarray) -> Span | None:
-    """The first and last token that overlap a stretch of characters."""
+    """Return the first and last token that overlap a span of characters."""
     inside = np.flatnonzero((offsets[:, 1] > span[0]) & (offsets[:, 0] < span[1]))
     return (int(inside[0]), int(inside[-1])) if len(inside) else None
 
@@ -122,3 +138,32 @@ def _best_candidate(
         if whole and (tokens := _tokens_of(span, offsets)):
             scored.append((float(logits[tokens[0], 0] + logits[tokens[1], 1]), span))
     return max(scored)
+
+
+def _squad_metric(key: str, predictions: Values, references: Values) -> float:
+    def of_row(prediction: str, accepted: Sequence[str]) -> float:
+        target: Any = {"id": "", "answers": {"text": list(accepted)}}
+        return float(squad({"id": "", "prediction_text": prediction}, target)[key]) / 100
+
+    # Row by row, because torchmetrics would keep the running sum in float32.
+    return fmean(map(of_row, predictions, references))
+
+
+class SpanKind(TaskKind):
+    """A label is the accepted answers, each of which is a span of the second text."""
+
+    name = "span"
+    adapter = SpanAdapter
+    metrics: ClassVar[Mapping[str, Metric]] = {
+        "exact_match": partial(_squad_metric, "exact_match"),
+        "answer_f1": partial(_squad_metric, "f1"),
+    }
+    value_types = (str, list[str])
+    transformers_class = "AutoModelForQuestionAnswering"
+
+    def wrap_transformers(self, model: Any, task: Task) -> TransformersCall:
+        def call(inputs: dict[str, Tensor], items: int) -> Tensor:
+            found = model(**inputs)
+            return torch.stack([found.start_logits, found.end_logits], dim=-1)
+
+        return call

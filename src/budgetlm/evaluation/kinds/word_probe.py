@@ -1,15 +1,19 @@
 """A linear probe: ridge regression from a frozen encoder's word states to each word's tag."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import ClassVar
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer
 
+from budgetlm.evaluation.baselines import commonest
 from budgetlm.evaluation.finetune.adapter import as_sequence
 from budgetlm.evaluation.finetune.batches import Item, collate, shortest_first
 from budgetlm.evaluation.finetune.loop import TOKENS_SCORED_AT_ONCE, OnBatch
+from budgetlm.evaluation.kinds.base import Metric, TaskKind, Values
 from budgetlm.evaluation.models.base import Backbone
 from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.runners.base import TaskRunner
@@ -20,15 +24,17 @@ _NO_WORD = -1
 
 
 class ProbeRunner(TaskRunner):
+    """Fits the probe to the training sentences' states, and tags the scored ones."""
+
     def run_seed(
         self, seed: int, progress: EvalProgress, earlier: Sequence[SeedResult]
     ) -> SeedResult:
-        # scikit-learn takes a second to import, and only this suite needs it.
+        # scikit-learn takes a second to import, and only the small suites need it.
         from sklearn.linear_model import RidgeClassifier
         from sklearn.pipeline import make_pipeline
         from sklearn.preprocessing import StandardScaler
 
-        started, train, splits = time.monotonic(), self._train, {}
+        started, train, splits = time.monotonic(), self.train, {}
         sentences = len(train) + sum(len(rows.examples) for rows in self.data.scored.values())
         with self.seeded(seed):
             backbone = self.eval_model.backbone(dropout=0.0).to(self.hardware.device).eval()
@@ -48,13 +54,13 @@ class ProbeRunner(TaskRunner):
 
     def seed_work(self, seed: int) -> float:
         scored = sum(self.chars(rows.examples) for rows in self.data.scored.values())
-        return self.chars(self._train) + scored
+        return self.chars(self.train) + scored
 
     @torch.inference_mode()
     def word_states(
         self, backbone: Backbone, examples: Sequence[Example], on_batch: OnBatch
     ) -> np.ndarray:
-        """(words, width): the mean of the last layer's states over each word's tokens."""
+        """Average the last layer's states over each word's tokens, giving (words, width)."""
         length, device = self.eval_model.max_length(self.settings), self.hardware.device
         items = list(word_items(self.eval_model.tokenizer, examples, length))
         words = sum(len(each.texts) for each in examples)
@@ -71,13 +77,9 @@ class ProbeRunner(TaskRunner):
             on_batch(len(indexes))
         return sums.div_(counts.clamp(min=1)[:, None]).numpy()
 
-    @property
-    def _train(self) -> list[Example]:
-        return self.data.training_split(self.settings).train
-
 
 def word_items(tokenizer: Tokenizer, examples: Sequence[Example], length: int) -> Iterator[Item]:
-    """Items whose targets number each token's word, counting on from sentence to sentence.
+    """Yield items whose targets number each token's word, counting on across sentences.
 
     The words are joined by spaces, which every tokenizer reads as it was trained to. A sentence of
     more than `length` tokens is read in several parts.
@@ -92,3 +94,24 @@ def word_items(tokenizer: Tokenizer, examples: Sequence[Example], length: int) -
             word[np.array(part.special_tokens_mask, dtype=bool)] = _NO_WORD
             yield Item(index, (as_sequence(part),), word[:, None])
         first_word += len(example.texts)
+
+
+def _word_accuracy(predictions: Values, references: Values) -> float:
+    sentences = zip(predictions, references, strict=True)
+    return fmean(p == r for found, right in sentences for p, r in zip(found, right, strict=True))
+
+
+class WordProbeKind(TaskKind):
+    """An example's texts are a sentence's words, and its label is a tag for each."""
+
+    name = "words"
+    runner = ProbeRunner
+    metrics: ClassVar[Mapping[str, Metric]] = {"word_accuracy": _word_accuracy}
+    value_types = (list[str], list[str])
+
+    def is_collapsed(self, predictions: Values) -> bool:
+        return super().is_collapsed([tag for sentence in predictions for tag in sentence])
+
+    def majority_answers(self, train: Sequence[Example], scored: Sequence[Example]) -> Values:
+        tag = commonest(tag for each in train for tag in each.label)
+        return [(tag,) * len(each.label) for each in scored]

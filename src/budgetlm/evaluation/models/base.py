@@ -1,4 +1,4 @@
-"""What fine-tuning needs from a model, wherever it came from."""
+"""What evaluation needs from a model, wherever it came from."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -9,9 +9,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from budgetlm.evaluation.finetune.adapter import TaskAdapter
 from budgetlm.evaluation.finetune.batches import Batch
-from budgetlm.evaluation.kinds.pooled import PooledHead
 from budgetlm.evaluation.results import ModelInfo, Settings
 from budgetlm.evaluation.tasks.suites import Task
 from budgetlm.objective.scorers import SentenceScorer
@@ -21,43 +19,29 @@ Outputs = tuple[Tensor, list[Tensor]]
 
 
 class Backbone(nn.Module, ABC):
+    """An encoder without a head."""
+
     width: int
 
     @abstractmethod
     def forward(self, batch: Batch) -> Outputs:
-        """States of shape (rows, length, width)."""
+        """Return states of shape (batch, length, width), and any auxiliary losses."""
 
     @abstractmethod
     def word_table(self) -> nn.Module | None:
-        """The module that looks token ids up."""
+        """Return the module that looks token ids up, if there is one."""
 
     @abstractmethod
-    def save(self, folder: Path) -> None: ...
+    def save(self, folder: Path) -> None:
+        """Write the weights, and what is needed to rebuild the encoder, into a folder."""
 
     @abstractmethod
     def keep_first_only(self) -> None:
-        """From now on only the first token's state is read, so the others may be left out."""
+        """Declare that only the first token's state will be read, so the rest may be skipped."""
 
     def pooler(self) -> nn.Linear | None:
-        """A pretrained layer over the first token's state, as BERT has."""
+        """Return the pretrained layer over the first token's state, if there is one as in BERT."""
         return None
-
-
-class TaskModel(nn.Module):
-    def __init__(self, backbone: Backbone, adapter: TaskAdapter, settings: Settings) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self.head = adapter.head(backbone.width, settings)
-        if isinstance(self.head, PooledHead) and settings.pooling == "first":
-            backbone.keep_first_only()
-            if (pooler := backbone.pooler()) is not None:
-                self.head.dense.load_state_dict(pooler.state_dict())
-
-    def forward(self, batch: Batch) -> Outputs:
-        states, losses = self.backbone(batch)
-        # Half precision would round a regression's answers to two or three digits.
-        with torch.autocast(states.device.type, enabled=False):
-            return self.head(states.float(), batch.attention_mask), losses
 
 
 class EvalModel(ABC):
@@ -70,21 +54,23 @@ class EvalModel(ABC):
 
     @abstractmethod
     def backbone(self, dropout: float) -> Backbone:
-        """A copy to fine-tune. An untrained model's weights are drawn anew each time."""
+        """Return a copy to fine-tune. An untrained model's weights are drawn anew each time."""
 
     @abstractmethod
     def scorer(self) -> SentenceScorer:
-        """The model with its pretraining head. Raises `UserError` if it has none."""
+        """Return the model with its pretraining head, or raise `UserError` if it has none."""
 
     def finished(self, task: Task) -> nn.Module:
-        """The model with the head that it came with, from a batch to `Outputs`."""
+        """Return the model with the task head that it came with, mapping a batch to `Outputs`."""
         raise NotImplementedError
 
     def max_length(self, settings: Settings) -> int:
+        """Return the protocol's sequence length, or the model's limit if that is shorter."""
         return min(settings.max_length, self.info.max_length or settings.max_length)
 
 
 def model_hash(tokenizer: Tokenizer, shape: str, weights: Mapping[str, Tensor]) -> str:
+    """Hash a model's tokenizer, its description and its weights."""
     digest = hashlib.sha256((tokenizer.to_str() + shape).encode())
     for name, tensor in sorted(weights.items()):
         digest.update(name.encode())

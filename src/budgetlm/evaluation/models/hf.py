@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +16,19 @@ from budgetlm.evaluation.models.base import Backbone, EvalModel, Outputs, model_
 from budgetlm.evaluation.models.hf_errors import loading
 from budgetlm.evaluation.models.pretraining_heads import load_scorer
 from budgetlm.evaluation.results import ModelInfo
-from budgetlm.evaluation.tasks.suites import Kind, Task
+from budgetlm.evaluation.tasks.suites import Task
 from budgetlm.io.logs import quiet_transformers
 from budgetlm.objective.scorers import SentenceScorer
 from budgetlm.runtime.private_apis import finish_bert_at_first_token
 
-log = logging.getLogger(__name__)
-
-_HEADS = {
-    "classes": "AutoModelForSequenceClassification",
-    "number": "AutoModelForSequenceClassification",
-    "choice": "AutoModelForMultipleChoice",
-    "span": "AutoModelForQuestionAnswering",
-}
 _LAID_OUT_AS_BERT = ("bert", "electra", "roberta", "xlm-roberta")
 # A tokenizer with no limit reports a huge one.
 _NO_LIMIT = 1_000_000
 
 
 class HFBackbone(Backbone):
+    """A transformers encoder. `segments` says whether it takes `token_type_ids`."""
+
     def __init__(self, model: Any, segments: bool, has_pooler: bool = False) -> None:
         super().__init__()
         self.model, self.segments, self.has_pooler = model, segments, has_pooler
@@ -48,7 +41,7 @@ class HFBackbone(Backbone):
         return self.model.get_input_embeddings()
 
     def keep_first_only(self) -> None:
-        """All that follows the last attention treats each token alone."""
+        # In these models, all that follows the last attention treats each token alone.
         if self.model.config.model_type in _LAID_OUT_AS_BERT:
             finish_bert_at_first_token(self.model)
 
@@ -77,35 +70,27 @@ class FineTunedHFModel(nn.Module):
 
     def __init__(self, model: Any, segments: bool, task: Task) -> None:
         super().__init__()
-        self.model, self.segments, self.kind = model, segments, task.kind
-        self.order = _label_order(model.config, task) if task.kind in ("classes", "number") else []
+        self.model, self.segments = model, segments
+        self.call = task.kind.wrap_transformers(model, task)
 
     def forward(self, batch: Batch) -> Outputs:
-        inputs = _inputs(batch, self.segments)
-        if self.kind == "span":
-            found = self.model(**inputs)
-            return torch.stack([found.start_logits, found.end_logits], dim=-1).float(), []
-        if self.kind == "choice":
-            by_example = {k: v.unflatten(0, (len(batch.targets), -1)) for k, v in inputs.items()}
-            return self.model(**by_example).logits.float(), []
-        return self.model(**inputs).logits[:, self.order].float(), []
+        return self.call(_inputs(batch, self.segments), len(batch.targets)).float(), []
 
 
 class HFModel(EvalModel):
+    """A transformers model. With `head`, it must be fine-tuned already, as that auto class."""
+
     def __init__(
         self,
         name: str,
         *,
         untrained: bool = False,
-        head: Kind | None = None,
+        head: str | None = None,
         needs_encoder: bool = True,
         trust_remote_code: bool = False,
     ) -> None:
-        """With `head`, the model must already be fine-tuned for that kind of task."""
-        if head is not None and head not in _HEADS:
-            raise UserError("transformers has no head for this task. Leave out --epochs 0.")
         self.untrained, self.trust = untrained, {"trust_remote_code": trust_remote_code}
-        self.auto_class = _HEADS[head] if head else "AutoModel"
+        self.auto_class = head or "AutoModel"
         self._finished: dict[str, FineTunedHFModel] = {}
         auto = getattr(transformers, self.auto_class)
         with loading(name):
@@ -157,7 +142,7 @@ class HFModel(EvalModel):
         return load_scorer(self.name, self.model.config, self.wrapped, self.untrained, self.trust)
 
     def finished(self, task: Task) -> nn.Module:
-        if _HEADS.get(task.kind) != self.auto_class:
+        if task.kind.transformers_class != self.auto_class:
             raise UserError(f"{task.name} needs another kind of head. Score it by itself.")
         if task.name not in self._finished:
             self._finished[task.name] = FineTunedHFModel(self.model, self.segments, task)
@@ -172,23 +157,6 @@ def _inputs(batch: Batch, segments: bool) -> dict[str, Tensor]:
     return inputs | {"token_type_ids": batch.segments} if segments else inputs
 
 
-def _label_order(config: Any, task: Task) -> list[int]:
-    """The model's output for each of the task's classes. MNLI models disagree about the order."""
-    names = [str(config.id2label[index]).casefold() for index in range(config.num_labels)]
-    wanted = [name.casefold() for name in task.classes]
-    if wanted and set(wanted) <= set(names) and (task.is_custom or len(wanted) == len(names)):
-        return [names.index(name) for name in wanted]
-    if len(names) != (len(wanted) or 1):
-        raise UserError(
-            f"The model has {len(names)} outputs and {task.name} needs {len(wanted) or 1}. "
-            "Name the task that it was fine-tuned on."
-        )
-    if wanted:
-        pairs = ", ".join(f"{a} as {b}" for a, b in zip(names, task.classes, strict=True))
-        log.warning("The model's labels are not named as %s's. Taking %s.", task.name, pairs)
-    return list(range(len(names)))
-
-
 def _plain_tokenizer(name: str, wrapped: Any) -> Tokenizer:
     # Where the tokenizer's files are missing, transformers makes one that knows no word.
     if not hasattr(wrapped, "backend_tokenizer") or len(wrapped) <= len(wrapped.all_special_ids):
@@ -201,7 +169,7 @@ def _plain_tokenizer(name: str, wrapped: Any) -> Tokenizer:
 
 
 def _require_encoder(name: str, model: Any) -> None:
-    """An encoder's first state depends on the tokens after it."""
+    """Refuse a model whose first state does not depend on the tokens after it."""
     if not getattr(model.config, "is_encoder_decoder", False):
         ids = torch.tensor([[5, 6, 7, 8], [5, 9, 10, 11]])
         with torch.no_grad(), loading(name):

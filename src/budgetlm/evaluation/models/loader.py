@@ -1,4 +1,4 @@
-"""From what a user names as the model to something that can be evaluated."""
+"""Open the run, recipe or transformers model that a user names."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from budgetlm.errors import UserError
 from budgetlm.evaluation.models.base import EvalModel
 from budgetlm.evaluation.models.native import NativeModel, untrained_recipe
-from budgetlm.evaluation.predictor import TASK
+from budgetlm.evaluation.saved import TASK
 from budgetlm.evaluation.tasks.suites import Task
 from budgetlm.recipe.files import Overrides, shipped_recipes
 from budgetlm.runs import is_run, load_run
@@ -22,7 +22,7 @@ def open_model(
     needs_encoder: bool = True,
     trust_remote_code: bool = False,
 ) -> EvalModel:
-    """`finished_for` names the tasks that the model must answer without any fine-tuning."""
+    """Open a model. `finished_for` names tasks that it must answer without any fine-tuning."""
     name, path = str(model), Path(model).expanduser()
     recipe = not path.is_dir() and (path.suffix == ".toml" or name in shipped_recipes())
     if finished_for and (untrained or recipe or is_run(path)):
@@ -43,12 +43,15 @@ def open_model(
         run = load_run(path)
         return NativeModel(run.recipe, run.tokenizer, None if untrained else run)
     _require_transformers_model(name, path)
+    head = finished_for[0].kind.transformers_class if finished_for else None
+    if finished_for and head is None:
+        raise UserError("transformers has no head for this task. Leave out --epochs 0.")
     from budgetlm.evaluation.models.hf import HFModel  # transformers is slow to import
 
     eval_model = HFModel(
         str(path) if path.is_dir() else name,
         untrained=untrained,
-        head=finished_for[0].kind if finished_for else None,
+        head=head,
         needs_encoder=needs_encoder,
         trust_remote_code=trust_remote_code,
     )

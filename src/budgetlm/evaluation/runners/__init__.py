@@ -1,1 +1,1 @@
-"""The ways to score a model on a task: fine-tuning, a linear probe, or zero-shot."""
+"""Running one task seed by seed, and the usual way to run a seed: fine-tuning."""

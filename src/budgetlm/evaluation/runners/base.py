@@ -1,4 +1,4 @@
-"""One model on one task, seed by seed. Each finished seed is stored, so that work can resume."""
+"""Score one model on one task, seed by seed. Finished seeds are stored, so work can resume."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -29,30 +29,39 @@ CHARS_PER_TOKEN = 4
 
 @dataclass
 class TaskRunner(ABC):
+    """Runs the seeds that are not stored yet. A subclass says how to score one."""
+
     eval_model: EvalModel
     data: TaskData
     settings: Settings
     hardware: Hardware
     store: Path
     """The folder of finished (task, seed) pairs."""
+    save: Path | None = None
+    """Where a runner that fine-tunes saves its first seed's model."""
 
     @abstractmethod
     def run_seed(
         self, seed: int, progress: EvalProgress, earlier: Sequence[SeedResult]
     ) -> SeedResult:
-        """Score one seed. `earlier` holds the outcomes of the seeds before it."""
+        """Score one seed. `earlier` holds the results of the seeds before it."""
 
     @abstractmethod
     def seed_work(self, seed: int) -> float:
-        """Roughly the characters that pass through the model, which is known before tokenising."""
+        """Estimate how many characters pass through the model, without tokenising any."""
 
     @property
     def distinct_seeds(self) -> int:
-        """Without fine-tuning, a seed matters only if it draws an untrained model's weights."""
+        """How many seeds to run. Without fine-tuning, they differ only in an untrained model."""
         return self.settings.seeds if self.eval_model.info.kind == "untrained" else 1
 
+    @cached_property
+    def train(self) -> list[Example]:
+        """The examples that are learnt from."""
+        return self.data.train.shuffled[: self.settings.max_train_rows]
+
     def identity(self, seed: int) -> list[Any]:
-        """Everything that decides a seed's outcome. The number of seeds does not."""
+        """List everything that decides a seed's result. The number of seeds does not."""
         task = self.data.task
         return [
             [__version__, self.eval_model.info.fingerprint, seed],
@@ -63,6 +72,7 @@ class TaskRunner(ABC):
         ]
 
     def key(self, seed: int) -> str:
+        """Return the hash under which a seed's result is stored."""
         return content_hash(self.identity(seed))
 
     def stored_result(self, seed: int) -> SeedResult | None:
@@ -78,11 +88,12 @@ class TaskRunner(ABC):
         return {seed: result for seed, result in found.items() if result}
 
     def work(self) -> float:
+        """Estimate the work that is left, in the unit of `seed_work`."""
         left = (seed for seed in range(self.distinct_seeds) if seed not in self.kept)
         return sum(map(self.seed_work, left))
 
     def run(self, progress: EvalProgress) -> list[SeedResult]:
-        """One outcome for each seed of the protocol."""
+        """Return one result for each seed of the protocol."""
         results: list[SeedResult] = []
         for seed in range(self.distinct_seeds):
             if result := self.kept.get(seed):
@@ -108,7 +119,7 @@ class TaskRunner(ABC):
             yield
 
     def chars(self, examples: Sequence[Example]) -> int:
-        """The characters that the model reads in one pass over `examples`."""
+        """Count the characters that the model reads in one pass over `examples`."""
         longest = CHARS_PER_TOKEN * self.eval_model.max_length(self.settings)
         return sum(min(longest, 8 + sum(map(len, each.texts))) for each in examples)
 

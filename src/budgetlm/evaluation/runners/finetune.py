@@ -3,19 +3,15 @@
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from budgetlm.evaluation import predictor
-from budgetlm.evaluation.finetune.adapter import TaskAdapter
+from budgetlm.evaluation import saved
+from budgetlm.evaluation.finetune.adapter import TaskAdapter, TaskModel
 from budgetlm.evaluation.finetune.batches import Item
 from budgetlm.evaluation.finetune.loop import OnBatch, fine_tune, read_outputs
-from budgetlm.evaluation.kinds.choosing import format_for
-from budgetlm.evaluation.models.base import TaskModel
 from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.results import RateTrial
 from budgetlm.evaluation.runners.base import TaskRunner
@@ -30,14 +26,12 @@ log = logging.getLogger(__name__)
 _PASSES_PER_STEP = 3
 
 
-@dataclass
 class FineTuningRunner(TaskRunner):
-    """Seed 0 also answers the test rows and is the one saved, so that no score picks the model.
+    """Fine-tunes a fresh copy of the model for each seed.
 
+    Seed 0 also answers the test rows and is the one saved, so that no score picks the model.
     If the protocol tries several rates, seed 0 does that too, and later seeds take its choice.
     """
-
-    save: Path | None = None
 
     @property
     def distinct_seeds(self) -> int:
@@ -48,7 +42,7 @@ class FineTuningRunner(TaskRunner):
         return [*super().identity(seed), tests]
 
     def stored_result(self, seed: int) -> SeedResult | None:
-        if seed == 0 and self.save and not predictor.is_saved(self.save, self.key(0)):
+        if seed == 0 and self.save and not saved.is_saved(self.save, self.key(0)):
             return None
         return super().stored_result(seed)
 
@@ -73,9 +67,9 @@ class FineTuningRunner(TaskRunner):
                 )
                 for split, rows in (self.data.scored | self._tests(seed)).items()
             }
-        if seed == 0 and self.save and not predictor.is_saved(self.save, self.key(0)):
+        if seed == 0 and self.save and not saved.is_saved(self.save, self.key(0)):
             assert isinstance(model, TaskModel)
-            predictor.save(
+            saved.save(
                 self.save,
                 model,
                 task=task,
@@ -101,13 +95,13 @@ class FineTuningRunner(TaskRunner):
     def seed_work(self, seed: int) -> float:
         asked = (self.data.scored | self._tests(seed)).values()
         epochs = self.settings.epochs * (1 if seed else len(self._rates))
-        training = _PASSES_PER_STEP * epochs * self.chars(self._train)
+        training = _PASSES_PER_STEP * epochs * self.chars(self.train)
         return training + sum(self.chars(rows.examples) for rows in asked)
 
     def _best_model(
         self, seed: int, rates: Sequence[float], on_batch: OnBatch
     ) -> tuple[nn.Module, float, list[RateTrial]]:
-        """The model that does best on held-out training rows, its rate, and each rate's score."""
+        """Return the model that does best on held-out rows, its rate, and each rate's score."""
         if len(rates) == 1:
             return self._model(seed, rates[0], on_batch), rates[0], []
         held = self.data.training_split(self.settings).tuning
@@ -165,20 +159,18 @@ class FineTuningRunner(TaskRunner):
         return rates if can_choose else [rates[len(rates) // 2]]
 
     @cached_property
-    def _train(self) -> list[Example]:
+    def train(self) -> list[Example]:
         return self.data.training_split(self.settings).train if self.settings.epochs else []
 
     @cached_property
     def _adapter(self) -> TaskAdapter:
-        length = self.eval_model.max_length(self.settings)
-        task = self.data.task
-        # A user's numbers may be of any size, whatever the protocol.
-        standardise = self.settings.standardise or task.is_custom
-        return format_for(task, self.eval_model.tokenizer, length, self._train, standardise)
+        task, length = self.data.task, self.eval_model.max_length(self.settings)
+        fitted = task.kind.fit(task, self.train, self.settings)
+        return task.kind.adapter(self.eval_model.tokenizer, length, task.classes, fitted)
 
     @cached_property
     def _train_items(self) -> list[Item]:
-        return self._adapter.encode(self._train)
+        return self._adapter.encode(self.train)
 
     @cached_property
     def _scored_items(self) -> dict[str, list[Item]]:
@@ -187,7 +179,7 @@ class FineTuningRunner(TaskRunner):
             name: self._adapter.encode(rows.examples) for name, rows in self.data.scored.items()
         }
         full = [len(item) == length for split in items.values() for item in split]
-        if task.kind != "span" and sum(full) > 0.05 * len(full):
+        if self._adapter.truncates and sum(full) > 0.05 * len(full):
             share = f"{sum(full) / len(full):.0%}"
             log.info("%s: %s of the scored rows are cut at %d tokens.", task.name, share, length)
         return items

@@ -56,9 +56,8 @@ class TaskData:
         return content_hash([self.train.fingerprint, self.scored[split].fingerprint])
 
     def training_split(self, settings: Settings) -> TrainingSplit:
-        """The rows that a protocol trains on, and those that it holds out of them."""
-        count = settings.tuning_rows if self.task.is_fine_tuned else 0
-        train, tuning = hold_out(self.train.shuffled, count, self.task.phrases)
+        """Split the training rows into those that a protocol fine-tunes on and those held out."""
+        train, tuning = hold_out(self.train.shuffled, settings.tuning_rows, self.task.phrases)
         return TrainingSplit(train[: settings.max_train_rows], tuning)
 
 
@@ -69,7 +68,7 @@ def load_task(suite: Suite, task: Task, data: Path | None, needs_train: bool = T
         split.name: collect(task, split.name, rows_of(suite, task, split.name, data))
         for split in task.scored
     }
-    if task.kind == "pairs":
+    if task.train_rows == 0:
         return TaskData(task, Rows([]), scored)
     try:
         train = collect(task, "train", rows_of(suite, task, "train", data))

@@ -43,7 +43,8 @@ def load_tests(task: Task, data: Path | None) -> dict[str, Rows]:
 
 
 def spell(task: Task, answer: Any) -> str:
-    if task.kind == "number":
+    """Write an answer as GLUE's website expects it."""
+    if task.name == "stsb":
         return f"{min(5.0, max(0.0, answer)) if math.isfinite(answer) else 0.0:.3f}"
     return task.classes[answer] if task.name in _ANSWERED_BY_NAME else str(answer)
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from budgetlm.errors import UserError
 from budgetlm.evaluation.tasks.examples import BrokenRow
 
-LABEL_TYPES = ("auto", "classes", "number")
 MAX_CLASSES = 1000
 _MOST_NUMBERED_CLASSES = 20
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
@@ -21,10 +20,12 @@ _NOT_A_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "inf", "-i
 
 @dataclass(frozen=True)
 class Labels:
+    """The meaning of each spelling in a label column."""
+
     classes: tuple[str, ...]
-    """Empty if the labels are numbers."""
+    """The names of the classes, or none if the labels are numbers."""
     values: dict[str, int | float]
-    """By spelling. A spelling that is not here is no label."""
+    """The class's index or the number for each spelling. Any other spelling is no label."""
 
     def read(self, text: str) -> int | float:
         if text not in self.values:
@@ -32,35 +33,46 @@ class Labels:
         return self.values[text]
 
 
-def interpret(located: Sequence[tuple[str, str]], label_type: str) -> Labels:
-    """`located` holds the place and the text of every label that is not empty."""
-    counts = Counter(text for _, text in located)
-    numbers = {text: value for text in counts if (value := _number(text)) is not None}
-    if label_type == "classes":
-        return _classes(counts, {text: numbers.get(text, text) for text in counts})
-    dressed = {text for text in counts if text not in numbers and _DRESSED_NUMBER.fullmatch(text)}
-    words = {text for text in counts.keys() - numbers - dressed if not _is_missing(text)}
-    # A few words among numbers are slips, such as a repeated header. Many make it a set of names.
-    mostly_words = sum(counts[text] for text in words) > 0.1 * len(located)
-    if label_type == "auto" and (mostly_words or not (numbers or dressed)):
-        labels = _classes(counts, {text: numbers.get(text, _plain(text)) for text in counts})
-        if len(labels.classes) > max(_MOST_NUMBERED_CLASSES, len(located) / 2):
-            raise UserError(
-                f"{len(located):,} rows have {len(labels.classes):,} different labels. Check "
-                "--label-column, or add --label-type classes if they really are classes."
-            )
-        return labels
-    for place, text in located:
-        if text in dressed or (mostly_words and text in words):
-            raise UserError(
-                f"{place}: the label {text[:40]!r} is not a plain number. Write numbers like "
-                "1234.5, or add --label-type classes if the labels name classes."
-            )
-    distinct = set(numbers.values())
-    few = len(distinct) <= _MOST_NUMBERED_CLASSES and all(n.is_integer() for n in distinct)
-    if label_type == "auto" and few:
-        return _classes(counts, dict(numbers))
-    return Labels((), dict(numbers))
+class LabelColumn:
+    """A table's labels, given as the place and the text of each one that is not empty."""
+
+    def __init__(self, located: Sequence[tuple[str, str]]) -> None:
+        self.located, self.counts = located, Counter(text for _, text in located)
+        self.numbers = {text: value for text in self.counts if (value := _number(text)) is not None}
+        others = self.counts.keys() - self.numbers
+        self.dressed = {text for text in others if _DRESSED_NUMBER.fullmatch(text)}
+        self.words = {text for text in others - self.dressed if not _is_missing(text)}
+        # A few words among numbers are slips, such as a repeated header. Many are names of classes.
+        self.has_names = sum(self.counts[text] for text in self.words) > 0.1 * len(located)
+
+    def as_classes(self) -> Labels:
+        """Take every spelling for a class of its own, except that equal numbers are one class."""
+        return _classes(self.counts, {text: self.numbers.get(text, text) for text in self.counts})
+
+    def as_numbers(self) -> Labels:
+        """Take the labels for numbers, and refuse them if any is ambiguous."""
+        for place, text in self.located:
+            if text in self.dressed or (self.has_names and text in self.words):
+                raise UserError(
+                    f"{place}: the label {text[:40]!r} is not a plain number. Write numbers like "
+                    "1234.5, or add --label-type classes if the labels name classes."
+                )
+        return Labels((), dict(self.numbers))
+
+    def guess_classes(self) -> Labels | None:
+        """Take words, or a few whole numbers, for classes. Return None for other numbers."""
+        if self.has_names or not (self.numbers or self.dressed):
+            meanings = {text: self.numbers.get(text, _plain(text)) for text in self.counts}
+            labels, rows = _classes(self.counts, meanings), len(self.located)
+            if len(labels.classes) > max(_MOST_NUMBERED_CLASSES, rows / 2):
+                raise UserError(
+                    f"{rows:,} rows have {len(labels.classes):,} different labels. Check "
+                    "--label-column, or add --label-type classes if they really are classes."
+                )
+            return labels
+        distinct = set(self.as_numbers().values.values())
+        few = len(distinct) <= _MOST_NUMBERED_CLASSES and all(n == int(n) for n in distinct)
+        return _classes(self.counts, dict(self.numbers)) if few else None
 
 
 def _number(text: str) -> float | None:
@@ -68,7 +80,7 @@ def _number(text: str) -> float | None:
 
 
 def _plain(text: str) -> str:
-    """A name without what typing adds: its case, its Unicode form and a full stop."""
+    """Strip a name of what typing adds: its case, its Unicode form and a full stop."""
     name = unicodedata.normalize("NFKC", text).casefold()
     return name.removesuffix(".") if name.strip(".") else name
 
@@ -78,7 +90,7 @@ def _is_missing(text: str) -> bool:
 
 
 def _classes(counts: Counter[str], meanings: dict[str, str | float]) -> Labels:
-    """Spellings of one meaning, such as 1 and 1.0, are one class under the commonest of them."""
+    """Make one class of each meaning, such as 1 and 1.0, and name it by its commonest spelling."""
     names: dict[str | float, str] = {}
     for text in sorted(meanings, key=lambda text: (-counts[text], text)):
         names.setdefault(meanings[text], text)
@@ -88,8 +100,8 @@ def _classes(counts: Counter[str], meanings: dict[str, str | float]) -> Labels:
             "Check --label-column."
         )
     order = sorted(names, key=lambda meaning: (isinstance(meaning, str), meaning))
-    places = {meaning: place for place, meaning in enumerate(order)}
+    indexes = {meaning: index for index, meaning in enumerate(order)}
     return Labels(
         tuple(names[meaning] for meaning in order),
-        {text: places[meaning] for text, meaning in meanings.items()},
+        {text: indexes[meaning] for text, meaning in meanings.items()},
     )

@@ -35,12 +35,12 @@ def rows_of(suite: Suite, task: Task, split: str, data: Path | None) -> Iterator
     bare = roots if len(suite.tasks) == 1 else ()
     for folder in (*(root / config for root in roots), *bare, *_if_named(data, config)):
         patterns = [f"{split}-*.parquet", f"{split}.parquet", f"{split}/*.parquet"]
-        if task.kind == "pairs":  # the Hub has a folder for each paradigm
+        if home.nested:
             patterns.append(f"*/{split}-*.parquet")
         for pattern in patterns:
             if files := sorted(folder.glob(pattern)):
                 return _parquet_rows(files)
-        if task.kind == "words" and (files := sorted(folder.glob(f"*{_dev(split)}.conllu"))):
+        if home.is_treebank and (files := sorted(folder.glob(f"*{_dev(split)}.conllu"))):
             return _conllu_rows(files[0])
     wanted = f"{config}/{split}-*.parquet"
     if original := task.original:
@@ -127,7 +127,7 @@ def _download(home: Home, task: Task, split: str) -> Iterator[Located]:
             path = Path(datasets.DownloadManager().download(address))
         return _original_rows(path, task.original, split) if task.original else _conllu_rows(path)
     with _downloading(home.address):
-        if task.kind == "pairs":  # one request for all 67 configurations
+        if home.nested:  # one request for all of its configurations
             files = f"*/{split}-*.parquet"
             folder = snapshot_download(
                 home.address, repo_type="dataset", revision=home.revision, allow_patterns=files

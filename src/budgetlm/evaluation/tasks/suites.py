@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING
 
 from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation.tasks import cogs, examples
 from budgetlm.evaluation.tasks.examples import Reader, columns
 from budgetlm.evaluation.tasks.holdout import MOST_HELD_OUT
 
-Kind = Literal["classes", "number", "choice", "span", "tags", "words", "pairs"]
+if TYPE_CHECKING:
+    from budgetlm.evaluation.kinds.base import TaskKind
+
 HELD_OUT = "held_out"
 """The name of a scored split that is cut from the training split."""
 
@@ -45,6 +47,13 @@ class Home:
     """A Hub repository, or a URL with `{split}` in it where the authors keep none."""
     revision: str | None = None
     """The commit of a Hub repository."""
+    nested: bool = False
+    """Whether a task's files are spread over subfolders, as BLiMP has one for each paradigm."""
+
+    @property
+    def is_treebank(self) -> bool:
+        """Whether the authors' files are in CoNLL-U."""
+        return self.address.endswith(".conllu")
 
 
 @dataclass(frozen=True)
@@ -55,10 +64,12 @@ class Task:
     metric: str
     """The score. `a+b` is the mean of two metrics."""
     train_rows: int | None
+    """The official number of training rows, if there is one. 0 means no training split."""
     scored: tuple[Split, ...]
     also: tuple[str, ...] = ()
     """Other metrics to report."""
-    kind: Kind = "classes"
+    kind_name: str = "classes"
+    """The name of a registered `TaskKind`."""
     config: str = ""
     """Its name on the Hub, if that differs."""
     original: Original | None = None
@@ -77,8 +88,11 @@ class Task:
         return bool(self.text_columns)
 
     @property
-    def is_fine_tuned(self) -> bool:
-        return self.kind not in ("words", "pairs")
+    def kind(self) -> "TaskKind":
+        # Imported late, so that the leaderboard and studies can read this table without Lightning.
+        from budgetlm.evaluation.kinds import find_kind
+
+        return find_kind(self.kind_name)
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -131,7 +145,7 @@ _GLUE = (
                                     "#2 String": "sentence2"})),
     Task("stsb", _PAIR, (), "pearson",
          5_749, _validation(1_500), also=("spearman",), tests=(Split("test", 1_379, "STS-B"),),
-         original=Original("STS-B", {"score": "label"}), kind="number"),
+         original=Original("STS-B", {"score": "label"}), kind_name="number"),
     Task("qqp", columns("question1", "question2"), ("not_duplicate", "duplicate"), "f1",
          363_846, _validation(40_430), also=("accuracy",), tests=(Split("test", 390_965, "QQP"),),
          original=Original("QQP", {"is_duplicate": "label", "id": "idx"})),
@@ -163,10 +177,10 @@ _SUPERGLUE = (
     Task("cb", _PREMISE, ("entailment", "contradiction", "neutral"), "accuracy+macro_f1",
          250, _validation(56)),
     Task("copa", examples.copa, ("choice1", "choice2"), "accuracy",
-         400, _validation(100), kind="choice"),
+         400, _validation(100), kind_name="choice"),
     Task("multirc", examples.multirc, _TRUTH, "f1+group_match", 27_243, _validation(4_848)),
     Task("record", examples.record, (), "answer_f1+exact_match",
-         100_730, _validation(10_000), kind="span"),
+         100_730, _validation(10_000), kind_name="span"),
     Task("rte", _PREMISE, _ENTAILED, "accuracy", 2_490, _validation(277)),
     Task("wic", examples.wic, _TRUTH, "accuracy", 5_428, _validation(638)),
     Task("wsc", examples.wsc, _TRUTH, "accuracy", 554, _validation(104), config="wsc.fixed"),
@@ -174,13 +188,14 @@ _SUPERGLUE = (
 
 _SQUAD = Task(
     "squad", examples.squad, (), "answer_f1", 87_599, _validation(10_570),
-    also=("exact_match",), kind="span", config="plain_text",
+    also=("exact_match",), kind_name="span", config="plain_text",
 )
 
 _COGS = Task(
     "cogs", cogs.read, (), "sentence_match", 24_155,
     (Split("test", 3_000, averaged=False), Split("gen", 21_000, "cogs_gen")),
-    kind="tags", by_group=True, original=Original("data", header=("source", "target", "category")),
+    kind_name="tags", by_group=True,
+    original=Original("data", header=("source", "target", "category")),
 )
 
 # In the order of their numbers in the Hub's layout.
@@ -190,7 +205,9 @@ _UPOS = ("NOUN", "PUNCT", "ADP", "NUM", "SYM", "SCONJ", "ADJ", "PART", "DET", "C
 
 _GITHUB = "https://raw.githubusercontent.com"
 _GLUE_HOME = Home("glue", "nyu-mll/glue", "bcdcba79d07bc864c1c254ccfcedcce55bcc9a8c")
-_BLIMP_HOME = Home("blimp", "nyu-mll/blimp", "877fba0801ffb7cbd8c39c1ff314a46f053f6036")
+_BLIMP_HOME = Home(
+    "blimp", "nyu-mll/blimp", "877fba0801ffb7cbd8c39c1ff314a46f053f6036", nested=True
+)
 _COGS_HOME = Home(
     "cogs", f"{_GITHUB}/najoungkim/COGS/165a7b669eade971fa47bf568a2e51925360fed8/data/{{split}}.tsv"
 )
@@ -205,7 +222,7 @@ _PARADIGMS = 67
 def _probe(column: str, classes: tuple[str, ...] = ()) -> Task:
     read, scored = examples.tagged_words(column), _validation(2_001)
     return Task(
-        column, read, classes, "word_accuracy", 12_544, scored, kind="words", config="ud_ewt",
+        column, read, classes, "word_accuracy", 12_544, scored, kind_name="words", config="ud_ewt",
         home=_EWT_HOME,
     )  # fmt: skip
 
@@ -214,7 +231,7 @@ def _blimp(pairs: range, by_group: bool = False) -> Task:
     """BLiMP has nothing to train on. Its only split is called `train` all the same."""
     read, scored = examples.minimal_pairs(pairs), (Split("train", _PARADIGMS * len(pairs)),)
     return Task(
-        "blimp", read, (), "pair_accuracy", 0, scored, kind="pairs", home=_BLIMP_HOME,
+        "blimp", read, (), "pair_accuracy", 0, scored, kind_name="pairs", home=_BLIMP_HOME,
         by_group=by_group,
     )  # fmt: skip
 

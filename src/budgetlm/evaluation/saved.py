@@ -1,0 +1,134 @@
+"""The folder that holds a model fine-tuned on a user's own task."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, JsonValue
+from safetensors import SafetensorError
+from safetensors.torch import load_model, save_model
+
+from budgetlm.data.tokenizer import FILE_NAME
+from budgetlm.errors import UserError, first_line
+from budgetlm.evaluation.finetune.adapter import TaskAdapter, TaskModel
+from budgetlm.evaluation.models.base import Backbone
+from budgetlm.evaluation.models.native import NativeBackbone
+from budgetlm.evaluation.results import Settings
+from budgetlm.evaluation.tasks.suites import Task
+from budgetlm.io.files import read_stored, write_stored
+from budgetlm.spec import Count, Stored, unstored
+
+TASK, _HEAD, _ENCODER = "task.json", "head.safetensors", "encoder"
+
+
+class SavedTask(Stored):
+    """The contents of `task.json`: all that is needed to rebuild the model and its adapter."""
+
+    key: str
+    """Identifies the fine-tuning that made the model, so that a repeat can tell it is done."""
+    encoder: Literal["budgetlm", "transformers"]
+    segments: bool
+    pad_id: int
+    max_length: Count
+    settings: Settings
+    text_columns: list[str]
+    classes: list[str]
+    centre: float
+    scale: float
+    """A predicted number is `centre + scale * output`."""
+    kind: Annotated[str | None, unstored(None)] = None
+    """The kind of task. It is left out where `classes` implies it."""
+    other_fitted: Annotated[dict[str, JsonValue], unstored({})] = Field(default={})
+    """What `TaskKind.fit` returned besides `centre` and `scale`."""
+
+    @property
+    def kind_name(self) -> str:
+        return self.kind or _implied_kind(bool(self.classes))
+
+    @property
+    def fitted(self) -> dict[str, Any]:
+        return {"centre": self.centre, "scale": self.scale, **self.other_fitted}
+
+
+def _implied_kind(has_classes: bool) -> str:
+    """Return the kind that a `task.json` without that key stands for."""
+    return "classes" if has_classes else "number"
+
+
+def read_task(folder: Path) -> SavedTask:
+    """Read a saved model's description, or say how to make such a model."""
+    if not (folder / TASK).is_file():
+        raise UserError(
+            f"{folder} is not a fine-tuned model: it has no {TASK}. "
+            "`budgetlm eval MODEL --data TABLE --save DIR` makes one."
+        )
+    return read_stored(folder / TASK, SavedTask)
+
+
+def is_saved(folder: Path, key: str) -> bool:
+    """Return whether `folder` holds this very model. Anything else there is refused, and kept."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return False
+    if (folder / TASK).is_file() and read_task(folder).key == key:
+        return True
+    raise UserError(f"{folder} already holds something else. Give --save a new or empty folder.")
+
+
+def save(
+    folder: Path,
+    model: TaskModel,
+    *,
+    task: Task,
+    adapter: TaskAdapter,
+    settings: Settings,
+    pad_id: int,
+    key: str,
+) -> None:
+    """Write the model to a new or empty folder, which is filled only once all of it is written."""
+    fitted = dict(adapter.fitted)
+    centre, scale = fitted.pop("centre", 0.0), fitted.pop("scale", 1.0)
+    description = SavedTask(
+        key=key,
+        encoder="budgetlm" if isinstance(model.backbone, NativeBackbone) else "transformers",
+        segments=getattr(model.backbone, "segments", True),
+        pad_id=pad_id,
+        max_length=adapter.max_length,
+        settings=settings,
+        text_columns=list(task.text_columns),
+        classes=list(task.classes),
+        centre=centre,
+        scale=scale,
+        kind=None if task.kind_name == _implied_kind(bool(task.classes)) else task.kind_name,
+        other_fitted=fitted,
+    )
+    folder = folder.resolve()
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+        partial = Path(scratch) / "model"
+        (partial / _ENCODER).mkdir(parents=True)
+        model.backbone.save(partial / _ENCODER)
+        save_model(model.head, str(partial / _HEAD))
+        adapter.tokenizer.save(str(partial / FILE_NAME))
+        write_stored(partial / TASK, description)
+        if folder.is_dir():
+            folder.rmdir()
+        partial.rename(folder)
+
+
+def load(folder: Path, task: SavedTask, adapter: TaskAdapter, trust_remote_code: bool) -> TaskModel:
+    """Load the encoder and the head that `save` wrote."""
+    try:
+        backbone = _load_backbone(folder / _ENCODER, task, trust_remote_code)
+        model = TaskModel(backbone, adapter, task.settings)
+        load_model(model.head, folder / _HEAD)
+    except (SafetensorError, OSError, RuntimeError) as error:
+        cause = first_line(error)
+        raise UserError(f"{folder} is damaged ({cause}). Restore it from a copy.") from None
+    return model
+
+
+def _load_backbone(folder: Path, task: SavedTask, trust_remote_code: bool) -> Backbone:
+    if task.encoder == "budgetlm":
+        return NativeBackbone.load(folder)
+    from budgetlm.evaluation.models.hf import HFBackbone  # transformers is slow to import
+
+    return HFBackbone.load(folder, task.segments, trust_remote_code)

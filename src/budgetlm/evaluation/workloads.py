@@ -1,0 +1,170 @@
+"""The two things that a model can be evaluated on: tasks of a suite, or a task of your own."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from budgetlm.errors import UserError
+from budgetlm.evaluation.config import EvalConfig
+from budgetlm.evaluation.protocols import NamedProtocol, find_protocol
+from budgetlm.evaluation.results import OWN, Protocol, TaskResult
+from budgetlm.evaluation.tasks.custom import load_custom
+from budgetlm.evaluation.tasks.custom_files import CustomTask
+from budgetlm.evaluation.tasks.data import TaskData, load_task
+from budgetlm.evaluation.tasks.glue_archive import check_target, load_tests
+from budgetlm.evaluation.tasks.sources import Unreachable
+from budgetlm.evaluation.tasks.suites import Suite, Task, find_suite
+
+log = logging.getLogger(__name__)
+
+
+class Workload(ABC):
+    """The tasks of one evaluation. Building it checks the options, before any model is opened."""
+
+    suite_name: str
+    title: str
+    """The name that the result's file starts with."""
+    tasks: list[Task]
+    with_tfidf = False
+    """Whether the scores stand beside a TF-IDF baseline."""
+
+    def __init__(self, config: EvalConfig, usual_protocol: str) -> None:
+        self.config, self.named_protocol = config, find_protocol(config.protocol or usual_protocol)
+        self._protocol = self.named_protocol.resolve(config.changes)
+
+    @abstractmethod
+    def load(self, failed: dict[str, str]) -> list[TaskData]:
+        """Return the data of the tasks that can be read, and add the others to `failed`."""
+
+    def protocol(self, is_tiny: bool) -> Protocol:
+        """Return the protocol for a model, with the user's changes."""
+        return self._protocol
+
+    def save_folder(self, default: Path) -> Path | None:
+        """Return where the fine-tuned model is saved, if it is."""
+        return None
+
+    def is_complete(self, scores: Mapping[str, TaskResult]) -> bool:
+        """Return whether the scores cover a whole suite, on all of its official data."""
+        return False
+
+
+class SuiteWorkload(Workload):
+    """Some or all of a suite's tasks, from their published home or from a local copy."""
+
+    def __init__(self, config: EvalConfig) -> None:
+        self.suite = suite = find_suite(config.suite or "glue")
+        super().__init__(config, suite.protocol)
+        _refuse(
+            "a suite, only to a table given as --data",
+            validation=config.validation,
+            save=config.save,
+            text_column=config.text_columns,
+            label_column=config.label_column != "label",
+            label_type=config.label_type != "auto",
+        )
+        if config.tasks is None and not config.trains and len(suite.tasks) > 1:
+            raise UserError("With --epochs 0, name the task that the model knows: --tasks sst2.")
+        self.tasks = _select(suite, config.tasks, self.named_protocol)
+        self.suite_name = self.title = suite.name
+        self.with_tfidf = suite.is_sample
+        if config.archive:
+            _refuse(f"{suite.name}, only to glue", archive=suite.name != "glue")
+            check_target(config.archive)
+
+    def load(self, failed: dict[str, str]) -> list[TaskData]:
+        # Every task is read before any is trained on, so that bad data shows at once.
+        loaded, folder = list[TaskData](), self.config.data
+        if folder is None:
+            log.info("Fetching %s.", ", ".join(task.name for task in self.tasks))
+        for task in self.tasks:
+            try:
+                loaded.append(load_task(self.suite, task, folder, self.config.trains))
+            except UserError as error:
+                if isinstance(error, Unreachable) and not loaded:
+                    raise
+                failed[task.name] = str(error)
+        if not loaded:
+            raise UserError(next(iter(failed.values())))
+        if self.config.archive:
+            for each in loaded:
+                each.tests = load_tests(each.task, folder)
+        return loaded
+
+    def is_complete(self, scores: Mapping[str, TaskResult]) -> bool:
+        may_skip_rows = self.suite.is_sample or not self.config.trains
+        names = [s.key or task.name for task in self.suite.tasks for s in task.scored if s.averaged]
+        return all(
+            (result := scores.get(name))
+            and result.complete
+            and (may_skip_rows or result.trained_rows == result.train_rows)
+            for name in names
+        )
+
+
+class CustomWorkload(Workload):
+    """A user's own task, from one file or two. Its fine-tuned model is saved."""
+
+    suite_name = OWN
+
+    def __init__(self, config: EvalConfig, file: Path) -> None:
+        super().__init__(config, OWN)
+        _refuse(
+            "a table of your own", suite=config.suite, tasks=config.tasks, archive=config.archive
+        )
+        if not config.trains:
+            _refuse("--epochs 0", save=config.save)
+        layout = config.text_columns, config.label_column, config.label_type, config.encoding
+        self.data = load_custom(CustomTask(file, config.validation, *layout), config.trains)
+        task = self.data.task
+        self.tasks, self.title = [task], task.name
+        if not task.kind.is_fine_tuned:
+            _refuse("a task that is never fine-tuned", save=config.save)
+
+    def load(self, failed: dict[str, str]) -> list[TaskData]:
+        return [self.data]
+
+    def protocol(self, is_tiny: bool) -> Protocol:
+        if is_tiny and self.config.protocol is None:
+            return find_protocol("own-tiny").resolve(self.config.changes)
+        return super().protocol(is_tiny)
+
+    def save_folder(self, default: Path) -> Path | None:
+        is_fine_tuned = self.config.trains and self.data.task.kind.is_fine_tuned
+        return (self.config.save or default) if is_fine_tuned else None
+
+
+def workload_for(config: EvalConfig) -> Workload:
+    """Return a user's own task if `config.data` is a file, and otherwise a suite's tasks."""
+    file = config.data if config.data and config.data.is_file() else None
+    workload = CustomWorkload(config, file) if file else SuiteWorkload(config)
+    for task in workload.tasks:
+        if not (config.trains or task.kind.is_fine_tuned):
+            raise UserError(f"{task.name} is never fine-tuned, so leave out --epochs 0.")
+    return workload
+
+
+def check_tasks(
+    name: str, tasks: Sequence[str] | None, protocol: str, data: str | Path | None
+) -> None:
+    """Fetch and read a suite's tasks as `evaluate` would. Raise `UserError` if any is missing."""
+    suite, folder = find_suite(name), None if data is None else Path(data).expanduser()
+    if folder is not None and not folder.is_dir():
+        raise UserError(f"{folder} is not a folder. Give the one that holds the tasks.")
+    for task in _select(suite, tasks, find_protocol(protocol)):
+        load_task(suite, task, folder)
+
+
+def _select(suite: Suite, names: str | Sequence[str] | None, protocol: NamedProtocol) -> list[Task]:
+    """Return the named tasks, or else the protocol's usual ones, or else the whole suite."""
+    if names is not None:
+        return suite.select((names if isinstance(names, str) else ",".join(names)).split(","))
+    usual = protocol.tasks.get(suite.name)
+    return suite.select(usual) if usual else list(suite.tasks)
+
+
+def _refuse(where: str, **given: object) -> None:
+    for name, value in given.items():
+        if value:
+            raise UserError(f"--{name.replace('_', '-')} does not apply to {where}. Leave it out.")
