@@ -2,10 +2,17 @@ import csv
 import json
 import subprocess
 import sys
+from dataclasses import MISSING, fields
+from inspect import signature
+from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
+import budgetlm
+from budgetlm.api import SubmissionFailed
 from budgetlm.cli import app
+from budgetlm.evaluation.config import EvalConfig
 from evaluation import toy
 
 QUICK = ["--protocol", "quick", "--seeds", "2", "--epochs", "1"]
@@ -45,6 +52,63 @@ def test_submit_hands_the_stored_evaluation_to_the_board(run, glue, tmp_path, mo
     assert (folder, board.name, printed["submitted"]) == (run, "b", str(tmp_path))
     assert evaluation.model_dump(mode="json") == json.loads(next(run.glob("e*/*.json")).read_text())
     assert "takes a trained run" in str(invoke(*arguments, "--untrained").exception)
+
+
+def test_a_board_that_refuses_the_run_does_not_take_the_scores(run, glue, command, monkeypatch):
+    def refuse(*arguments):
+        raise budgetlm.UserError("Verification failed.")
+
+    monkeypatch.setattr("budgetlm.leaderboard.submit", refuse)
+    options = {"protocol": "quick", "seeds": 1, "epochs": 1, "tasks": "rte", "data": glue}
+    with pytest.raises(SubmissionFailed, match="Verification failed") as caught:
+        budgetlm.evaluate(run, submit=True, **options)
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    code, out, err = command("eval", run, *flags, "--submit", "--json")
+    assert (code, err.splitlines()[-1]) == (2, "Error: Verification failed.")
+    assert json.loads(out) == caught.value.result.model_dump(mode="json") | {"submitted": None}
+    assert "rte   accuracy" in command("eval", run, *flags, "--submit")[1]
+
+
+def test_train_and_sweeps_evaluate_with_the_public_functions_defaults():
+    public = signature(budgetlm.evaluate).parameters
+    defaults = {each.name: each.default for each in fields(EvalConfig) if each.default != MISSING}
+    assert {name: public[name].default for name in defaults} == defaults | {"text_columns": None}
+
+
+def test_predict_reads_a_table_of_pairs_and_writes_a_file(bert, command):
+    rows = [("sun", text, -0.5 - label) for text, label in toy.sentences(30)]
+    table = toy.write_table(Path("a.csv"), rows, ("text1", "text2", "label"))
+    budgetlm.evaluate(bert, data=table, save="model", **toy.ONE_PASS)
+    Path("new.csv").write_text("a,b\nsun,caf\xe9\nsky,red\n", encoding="latin-1")
+    options = {"data": "new.csv", "text_columns": ["a", "b"], "encoding": "latin-1"}
+    found = budgetlm.predict("model", out="out.jsonl", **options)
+    assert [(each.line, each.texts) for each in found] == [
+        (2, ("sun", "caf\xe9")),
+        (3, ("sky", "red")),
+    ]
+    labels = [each.label for each in found]
+    assert [
+        json.loads(line)["label"] for line in Path("out.jsonl").read_text().splitlines()
+    ] == labels
+    budgetlm.predict("model", out="out.csv", **options)
+    with Path("out.csv").open(encoding="utf-8-sig") as file:
+        assert [float(row["prediction"]) for row in csv.DictReader(file)] == labels
+    printed = json.loads(command("predict", "model", "sun", "caf\xe9", "sky", "red", "--json")[1])
+    assert [each["label"] for each in printed["predictions"]] == labels
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "either texts or --data"),
+        ({"texts": "sky", "data": "a.csv"}, "either texts or --data"),
+        ({"texts": "sky", "out": "a.txt"}, "must be a .csv or .jsonl"),
+        ({"texts": "sky"}, "is not a fine-tuned model"),
+    ],
+)
+def test_predict_names_mistakes(options, message):
+    with pytest.raises(budgetlm.UserError, match=message):
+        budgetlm.predict("model", **options)
 
 
 def test_predict_from_arguments_and_from_a_table(run, tmp_path):

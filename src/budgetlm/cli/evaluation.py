@@ -1,19 +1,17 @@
 """The `eval` and `predict` commands."""
 
-import csv
 import dataclasses
-import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from budgetlm.cli.common import Device, Encoding, Json, Overrides, print_json
-from budgetlm.errors import UserError
 
 if TYPE_CHECKING:
     from budgetlm.evaluation.predictor import Prediction
+    from budgetlm.evaluation.results import Evaluated
 
 TextColumns = Annotated[
     list[str] | None,
@@ -46,21 +44,33 @@ def evaluate(
         Path | None,
         typer.Option(help="A folder with the suite's files, or a labelled table of your own."),
     ] = None,
-    protocol: Annotated[str | None, typer.Option(help="Default: the suite's own.")] = None,
-    seeds: Annotated[int | None, typer.Option(help="How many fine-tunings of each task.")] = None,
+    protocol: Annotated[
+        str | None, typer.Option(help="The named fine-tuning settings (default: the suite's own).")
+    ] = None,
+    seeds: Annotated[
+        int | None, typer.Option(help="How many times to fine-tune on each task.")
+    ] = None,
     epochs: Annotated[
-        int | None, typer.Option(help="0 scores a fine-tuned transformers model as it is.")
+        int | None,
+        typer.Option(
+            help="Passes over the training rows. 0 scores a fine-tuned transformers model as it is."
+        ),
     ] = None,
     lr: Annotated[
         float | None, typer.Option(help="The peak learning rate, in place of any search.")
     ] = None,
-    batch_size: Annotated[int | None, typer.Option(help="Rows in a step.")] = None,
-    max_length: Annotated[int | None, typer.Option(help="Tokens in a row.")] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(help="Examples in each fine-tuning step.")
+    ] = None,
+    max_length: Annotated[int | None, typer.Option(help="The most tokens in a sequence.")] = None,
     max_train_rows: Annotated[
         int | None, typer.Option(help="Train on a fixed sample of this many rows.")
     ] = None,
     untrained: Annotated[
-        bool, typer.Option("--untrained", help="The floor: the same shape with random weights.")
+        bool,
+        typer.Option(
+            "--untrained", help="Score the same shape with random weights, as a baseline."
+        ),
     ] = False,
     overrides: Overrides = None,
     tokenizer: Annotated[
@@ -71,7 +81,9 @@ def evaluate(
     ] = None,
     text_columns: TextColumns = None,
     label_column: Annotated[str, typer.Option(help="A table's label column.")] = "label",
-    label_type: Annotated[str, typer.Option(help="auto, classes or number.")] = "auto",
+    label_type: Annotated[
+        str, typer.Option(help="What a table's labels are: auto, classes or number.")
+    ] = "auto",
     encoding: Encoding = "utf-8",
     save: Annotated[
         Path | None, typer.Option(help="A new folder for the model fine-tuned on your table.")
@@ -90,66 +102,41 @@ def evaluate(
         Path | None, typer.Option(help="The folder for --submit (default: leaderboard).")
     ] = None,
     device: Device = "auto",
-    precision: Annotated[str, typer.Option(help="auto, fp32, bf16 or fp16.")] = "auto",
+    precision: Annotated[
+        str, typer.Option(help="The precision: auto, fp32, bf16 or fp16.")
+    ] = "auto",
     trust_remote_code: Trust = False,
     as_json: Json = False,
 ) -> None:
     """Fine-tune and score a model on GLUE, another suite or a task of your own."""
-    from budgetlm.evaluation import api
-    from budgetlm.evaluation.table import as_table
-    from budgetlm.runs import is_run
+    options = dict(locals())
+    del options["as_json"]
+    from budgetlm import api
 
-    if board and not submit:
-        raise UserError("--board goes with --submit.")
-    if submit and (untrained or not is_run(Path(model).expanduser()) or (data and data.is_file())):
-        raise UserError("--submit takes a trained run, scored on a suite. Leave it out.")
-    result = api.evaluate(
-        model,
-        suite=suite,
-        tasks=None if tasks is None else ",".join(tasks),
-        data=data,
-        protocol=protocol,
-        untrained=untrained,
-        overrides=overrides,
-        tokenizer=tokenizer,
-        validation=validation,
-        text_columns=text_columns or (),
-        label_column=label_column,
-        label_type=label_type,
-        encoding=encoding,
-        out=out,
-        save=save,
-        archive=archive,
-        device=device,
-        precision=precision,
-        trust_remote_code=trust_remote_code,
-        seeds=seeds,
-        epochs=epochs,
-        lr=lr,
-        batch_size=batch_size,
-        max_length=max_length,
-        max_train_rows=max_train_rows,
-    )
-    if not as_json:
-        print(as_table(result))
-        print(f"Result: {result.file}")
-        if result.archive:
-            print(f"Test answers: {result.archive}")
-        if result.saved_model:
-            print(f"Next: budgetlm predict {shlex.quote(str(result.saved_model))} --data TABLE")
-    submitted = None
     try:
-        if submit and not result.failed:
-            from budgetlm import leaderboard
-
-            submitted = leaderboard.submit(Path(model).expanduser(), board, result.stored())
-    finally:  # a board that refuses the run does not take the scores with it
-        if as_json:
-            print_json(result.model_dump(mode="json") | {"submitted": submitted and str(submitted)})
-    if submitted and not as_json:
-        print(f"Submitted: {submitted}")
+        result = api.evaluate(**options)
+    except api.SubmissionFailed as error:
+        _print_evaluation(error.result, as_json)
+        raise
+    _print_evaluation(result, as_json)
     if result.failed:
         raise typer.Exit(1)
+
+
+def _print_evaluation(result: "Evaluated", as_json: bool) -> None:
+    from budgetlm.evaluation.table import as_table
+
+    if as_json:
+        print_json(result)
+        return
+    print(as_table(result))
+    print(f"Result: {result.file}")
+    if result.archive:
+        print(f"Test answers: {result.archive}")
+    if result.saved_model:
+        print(f"Next: budgetlm predict {shlex.quote(str(result.saved_model))} --data TABLE")
+    if result.submitted:
+        print(f"Submitted: {result.submitted}")
 
 
 def predict(
@@ -158,9 +145,13 @@ def predict(
     ],
     texts: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[TEXT]...", help="For a model of pairs, two texts at a time."),
+        typer.Argument(
+            metavar="[TEXT]...", help="Texts to label. A model of pairs takes two at a time."
+        ),
     ] = None,
-    data: Annotated[Path | None, typer.Option(help="A table of texts.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="A table of texts to label, in place of TEXT.")
+    ] = None,
     text_columns: TextColumns = None,
     encoding: Encoding = "utf-8",
     out: Annotated[Path | None, typer.Option(help="A new .csv or .jsonl file to write.")] = None,
@@ -169,25 +160,15 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Label texts with a model fine-tuned on your own task."""
-    if bool(texts) == bool(data):
-        raise UserError("Give either texts or --data TABLE.")
-    if out and (out.suffix.lower() not in (".csv", ".jsonl") or not out.parent.is_dir()):
-        raise UserError(f"--out {out} must be a .csv or .jsonl file in a folder that exists.")
-    if out and out.exists():
-        raise UserError(f"{out} already exists. Give --out a new name.")
-    from budgetlm.evaluation.predictor import Predictor
+    options = dict(locals())
+    del options["as_json"]
+    from budgetlm.evaluation import predictor, saved
 
-    predictor = Predictor(model, device=device, trust_remote_code=trust_remote_code)
-    names = predictor.task.text_columns
-    if data:
-        predictions = predictor.table(data, text_columns or (), encoding)
-    else:
-        assert texts
-        predictions = predictor(
-            [texts[at : at + len(names)] for at in range(0, len(texts), len(names))]
-        )
-    if out:
-        _write_predictions(out, names, predictions)
+    options["texts"] = None
+    if texts:
+        size = len(saved.read_task(model.expanduser()).text_columns)
+        options["texts"] = [texts[start : start + size] for start in range(0, len(texts), size)]
+    predictions = predictor.predict(**options)
     if as_json:
         print_json({"predictions": [dataclasses.asdict(each) for each in predictions]})
     elif out:
@@ -200,29 +181,7 @@ def _print_predictions(predictions: "list[Prediction]") -> None:
     from budgetlm.io.text import plain
 
     for each in predictions:
+        answer = f"{each.label:.6g}" if isinstance(each.label, float) else plain(each.label_text)
         if each.probabilities:
-            answer = f"{plain(each.label)}\t{max(each.probabilities.values()):.3f}"
-        else:
-            answer = f"{each.label:.6g}"
+            answer += f"\t{max(each.probabilities.values()):.3f}"
         print(answer, *(plain(text[:100]) for text in each.texts), sep="\t")
-
-
-def _write_predictions(path: Path, names: list[str], predictions: "list[Prediction]") -> None:
-    from budgetlm.io.files import replacing, write_text
-    from budgetlm.io.text import spreadsheet
-
-    if path.suffix.lower() == ".jsonl":
-        write_text(path, "".join(json.dumps(dataclasses.asdict(p)) + "\n" for p in predictions))
-        return
-    # The byte order mark tells a spreadsheet that the file is UTF-8.
-    with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        sureness = ["probability"] if predictions[0].probabilities else []
-        writer.writerow(["line", *map(spreadsheet, names), "prediction", *sureness])
-        for each in predictions:
-            answer: list[Any] = [each.label]
-            if each.probabilities:
-                label = str(each.label)
-                signed = label.startswith("-") and label[1:].isdecimal()
-                answer = [label if signed else spreadsheet(label), max(each.probabilities.values())]
-            writer.writerow([each.line, *map(spreadsheet, each.texts), *answer])

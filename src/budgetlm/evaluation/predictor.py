@@ -1,8 +1,10 @@
 """`predict`: label new texts with a model that was fine-tuned on a user's own task."""
 
+import csv
+import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from budgetlm.evaluation import saved
 from budgetlm.evaluation.finetune.loop import read_outputs
 from budgetlm.evaluation.kinds import find_kind
 from budgetlm.evaluation.tasks.examples import Example
+from budgetlm.io.files import replacing, write_text
+from budgetlm.io.text import spreadsheet
 from budgetlm.runtime.hardware import choose_hardware
 
 log = logging.getLogger(__name__)
@@ -32,6 +36,12 @@ class Prediction:
     """The probability of each class, or None if the task has no classes."""
     line: int | None = None
     """The row's line in its table, or None if the text came from no table."""
+
+    @property
+    def label_text(self) -> str:
+        """The label as text: a class's name as it is, and anything else as JSON."""
+        label = self.label
+        return label if isinstance(label, str) else json.dumps(label, ensure_ascii=False)
 
 
 class Predictor:
@@ -94,10 +104,50 @@ class Predictor:
 
 def predict(
     model: Path | str,
-    texts: str | Sequence[str | Sequence[str]],
+    texts: str | Sequence[str | Sequence[str]] | None = None,
     *,
+    data: Path | str | None = None,
+    text_columns: str | Sequence[str] | None = None,
+    encoding: str = "utf-8",
+    out: Path | str | None = None,
     device: str = "auto",
     trust_remote_code: bool = False,
 ) -> list[Prediction]:
-    """What a model saved by `evaluate` says of each text, or of each pair of texts."""
-    return Predictor(model, device=device, trust_remote_code=trust_remote_code)(texts)
+    """Label texts, pairs of texts or the rows of a table with a model that `evaluate` saved.
+
+    Give either `texts` or the table `data`, whose `text_columns` default to those that the model
+    was trained on. The predictions are also written to `out`, a new `.csv` or `.jsonl` file.
+    """
+    if (texts is None) == (data is None):
+        raise UserError("Give either texts or --data TABLE.")
+    path = None if out is None else Path(out).expanduser()
+    if path and (path.suffix.lower() not in (".csv", ".jsonl") or not path.parent.is_dir()):
+        raise UserError(f"--out {path} must be a .csv or .jsonl file in a folder that exists.")
+    if path and path.exists():
+        raise UserError(f"{path} already exists. Give --out a new name.")
+    predictor = Predictor(model, device=device, trust_remote_code=trust_remote_code)
+    if texts is not None:
+        predictions = predictor(texts)
+    else:
+        assert data is not None
+        columns = [text_columns] if isinstance(text_columns, str) else text_columns or ()
+        predictions = predictor.table(Path(data).expanduser(), columns, encoding)
+    if path and path.suffix.lower() == ".csv":
+        _write_csv(path, predictor.task.text_columns, predictions)
+    elif path:
+        write_text(path, "".join(json.dumps(asdict(each)) + "\n" for each in predictions))
+    return predictions
+
+
+def _write_csv(path: Path, names: Sequence[str], predictions: Sequence[Prediction]) -> None:
+    # The byte order mark tells a spreadsheet that the file is UTF-8.
+    with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        sureness = ["probability"] if any(each.probabilities for each in predictions) else []
+        writer.writerow(["line", *map(spreadsheet, names), "prediction", *sureness])
+        for each in predictions:
+            label = each.label_text
+            is_number = isinstance(each.label, float) or label.removeprefix("-").isdecimal()
+            cells = [*map(spreadsheet, each.texts), label if is_number else spreadsheet(label)]
+            probability = [max(each.probabilities.values())] if each.probabilities else []
+            writer.writerow([each.line, *cells, *probability])

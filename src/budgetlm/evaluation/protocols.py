@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation.results import Protocol, Settings
+from budgetlm.io.validation import explain
 from budgetlm.spec import Count, Spec
 
 MIN_LENGTH = 8
@@ -33,11 +34,9 @@ class NamedProtocol(Spec):
         try:
             settings = Settings.model_validate({**standard, **overrides})
         except ValidationError as error:
-            first = error.errors()[0]
-            name = str(first["loc"][0]).replace("_", "-")
-            raise UserError(f"{name} cannot be {first['input']!r}. {first['msg']}.") from None
+            raise UserError(explain(error, Settings)) from None
         if settings.max_length < MIN_LENGTH:
-            raise UserError(f"max-length must be at least {MIN_LENGTH} tokens.")
+            raise UserError(f"max_length must be at least {MIN_LENGTH} tokens.")
         if settings.seeds > MAX_SEEDS:
             raise UserError(f"--seeds is how many seeds to run, and at most {MAX_SEEDS:,}.")
         return Protocol(
