@@ -18,7 +18,7 @@ TRAINING_ROWS, VALIDATION_ROWS = 200, 800
 
 
 def paragraphs(speech: Path) -> list[tuple[str, int]]:
-    """Those of a few lines that name no year."""
+    """Return a speech's paragraphs that are a few lines long and name no year, with its year."""
     year, texts = int(speech.name[:4]), speech.read_text(encoding="utf-8").splitlines()
     return [(t, year) for t in texts if 100 < len(t) < 500 and not re.search(r"\d{4}", t)]
 

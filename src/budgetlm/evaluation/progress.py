@@ -15,7 +15,7 @@ LINE_EVERY_S = 30.0
 
 
 class EvalProgress:
-    """Work is in any unit that is proportional to time."""
+    """Shows progress through an amount of work, in any unit that is proportional to time."""
 
     def __init__(self, work: float, now: Callable[[], float] = time.monotonic) -> None:
         self.left, self.done, self.now = work, 0.0, now
@@ -29,7 +29,7 @@ class EvalProgress:
 
     @contextmanager
     def part(self, name: str, work: float) -> Iterator[Callable[[float], None]]:
-        """Yields a function to call with each share of the part that gets done.
+        """Yield a function to call with each share of this part that gets done.
 
         A terminal shows a bar, and a log gets a line now and then.
         """

@@ -18,14 +18,16 @@ MAX_SEEDS = 1000
 
 
 class NamedProtocol(Spec):
+    """A protocol as `protocols.toml` defines it."""
+
     name: str
     version: Count
     settings: Settings
     tasks: dict[str, list[str]] = Field(default_factory=dict)
-    """By suite, the tasks that run when none is named. For any other suite, all of them do."""
+    """The tasks of each suite that run when none is named. Of any other suite, all run."""
 
     def resolve(self, overrides: Mapping[str, Any] | None = None) -> Protocol:
-        """The protocol as a result records it, with some settings changed."""
+        """Return the protocol as a result records it, with some settings changed."""
         standard, overrides = dict(self.settings), overrides or {}
         for key in overrides.keys() - standard.keys():
             raise UserError(f"There is no setting {key}. {suggest(key, standard)}")
@@ -50,6 +52,7 @@ class NamedProtocol(Spec):
 
 @cache
 def protocols() -> dict[str, NamedProtocol]:
+    """Return the shipped protocols by name."""
     table = tomllib.loads((files(__package__) / "protocols.toml").read_text(encoding="utf-8"))
     return {
         name: NamedProtocol(name=name, **entry | {"settings": table["shared"] | entry["settings"]})

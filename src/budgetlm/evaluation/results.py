@@ -23,33 +23,44 @@ class Settings(Spec):
     """Everything about fine-tuning that can change a score."""
 
     seeds: Count
-    """Fine-tunings of each task, with seeds 0, 1, and so on."""
+    """How many times each task is fine-tuned, with seeds 0, 1, and so on."""
     epochs: Annotated[int, Field(ge=0)]
+    """The number of passes over the training rows. 0 scores a fine-tuned model as it is."""
     lr: Positive
+    """The peak learning rate."""
     batch_size: Count
+    """The number of examples in each step."""
     max_length: Count
-    """In tokens. A model that cannot read so many is given as many as it can."""
+    """The most tokens in a sequence. A model that cannot read so many gets as many as it can."""
     max_train_rows: Count | None = None
+    """If set, training uses a fixed sample of this many rows."""
     warmup: Share
     """The share of steps over which the rate rises. A cosine then takes it to zero."""
     beta1: Probability
+    """AdamW's decay rate for its average of the gradient."""
     beta2: Probability
+    """AdamW's decay rate for its average of the squared gradient."""
     eps: Positive
+    """AdamW's epsilon."""
     weight_decay: NonNegative
+    """AdamW's weight decay, which applies to matrices only."""
     clip: Positive | None = None
+    """If set, the norm that the gradient is clipped to."""
     dropout: Probability
+    """The dropout rate in the encoder and the head."""
     pooling: Literal["first", "mean"]
+    """Whether a sequence's vector is its first token's state or the mean of all."""
     standardise: bool = False
-    """Learn numbers at mean 0 and deviation 1. A short run is otherwise spent on their mean."""
+    """Whether to scale numbers to mean 0 and deviation 1, so no steps go on learning the mean."""
     lr_width: Annotated[Count | None, unstored(None)] = None
     """If set, `lr` is for a model of this width, and falls in proportion for a wider one."""
     lr_factors: Annotated[list[Positive], unstored([])] = Field(default=[])
     """Multiples of the rate to try. The best on held-out training rows is kept."""
     tuning_rows: Annotated[int, Field(ge=0), unstored(0)] = 0
-    """How many training rows are held out for that choice."""
+    """How many training rows are held out to choose among `lr_factors`."""
 
     def rates(self, width: int) -> list[float]:
-        """The peak rates to try on a model of this width."""
+        """Return the peak learning rates to try on a model of this width."""
         lr = self.lr * self.lr_width / width if self.lr_width else self.lr
         return [float(f"{lr * factor:.2g}") for factor in self.lr_factors] or [lr]
 
@@ -60,34 +71,42 @@ class Settings(Spec):
 
 
 class Protocol(Spec):
+    """The named and versioned settings that an evaluation used."""
+
     name: str
+    """The protocol's name, such as `cramming`."""
     version: Count
+    """Its version, which rises whenever its settings or tasks change."""
     settings: Settings
-    """As they were used, after any override."""
+    """The settings as they were used, after any override."""
     overridden: list[str]
     """The settings that differ from the named protocol's own. Empty for a standard result."""
     hash: str
-    """`settings.hash`."""
+    """A hash of `settings`. Results compare only if theirs are equal."""
 
 
 class RateTrial(Spec):
+    """One learning rate that was tried."""
+
     lr: Positive
+    """The peak learning rate."""
     score: Score
-    """On the rows held out of the training split."""
+    """The score on the rows held out of the training split."""
 
 
 class TaskResult(Spec):
-    """One validation split of one task. Scores are out of 100."""
+    """The scores, out of 100, on one validation split of one task."""
 
     metric: str
     """What `score` measures. `a+b` is the mean of two entries of `metrics`."""
     score: Score
     """The median of `scores`."""
     scores: Annotated[list[Score], Field(min_length=1)]
-    """In the order of the seeds."""
+    """Each seed's score, in the order of the seeds."""
     collapsed: bool
     """Whether any seed gave one answer to every row, or numbers that were not finite."""
     collapsed_seeds: list[int]
+    """The seeds that collapsed."""
     metrics: dict[str, Score]
     """The median over seeds of each metric that is usually reported for the task."""
     categories: dict[str, Score] = Field(default_factory=dict)
@@ -97,56 +116,71 @@ class TaskResult(Spec):
     tfidf: Score | None = None
     """The score of a linear model on TF-IDF vectors of the same training rows."""
     method: str = FINE_TUNING
-    """How the model was scored: also `linear probe`, or a way to score a sentence zero-shot."""
+    """How the model was scored: `fine-tuning`, `linear probe`, or a zero-shot sentence score."""
     lr: Positive | None = None
     """The rate that was chosen, if the protocol tries several."""
     rate_trials: list[RateTrial] = Field(default=[])
+    """Each rate that was tried, with its score."""
     averaged: bool
     """Whether `score` counts towards the average."""
     split: str
+    """The name of the split that was scored."""
     fingerprint: str
-    """Hashes the text and labels of the training and scored rows, in any order or file format."""
+    """A hash of the training and scored rows' text and labels, whatever their order or format."""
     train_rows: int
-    """Labelled rows in the training split, before any cap."""
+    """The number of labelled rows in the training split, before any cap."""
     trained_rows: int
+    """The number of rows that were trained on."""
     scored_rows: int
+    """The number of rows that were scored."""
     skipped_rows: int
-    """Broken or unlabelled rows that were left out of either split."""
+    """The number of broken or unlabelled rows that were left out of either split."""
     complete: bool | None
     """Whether both splits have the official number of rows. None for a user's own task."""
     seconds: NonNegative
-    """Fine-tuning and scoring, summed over seeds. Splits of one task repeat the same figure."""
+    """The time to fine-tune and score, summed over seeds. A task's splits repeat one figure."""
 
 
 class ModelInfo(Spec):
     """The model that was evaluated."""
 
     kind: Literal["run", "untrained", "transformers"]
+    """Where the weights came from."""
     name: str
     """A recipe's name, a Hub name or a folder's own name, and never a path."""
     fingerprint: str
-    """Hashes the weights and tokenizer, or for an untrained model its shape and tokenizer."""
+    """A hash of the tokenizer and the weights, or for an untrained model its shape."""
     run_id: str | None = None
+    """The run's id, if the model is a trained run."""
     max_length: Count | None = None
     """The most tokens that the model can read, if it has a limit."""
 
 
 class Evaluation(Stored):
+    """One model's scores on a suite or on a task of your own, as they are stored."""
+
     model: ModelInfo
+    """The model that was evaluated."""
     suite: str
+    """The suite's name, or `own` for a task of your own."""
     protocol: Protocol
+    """How the model was fine-tuned."""
     average: Score | None
     """The mean of the averaged tasks' scores. None if any task failed."""
     complete: bool
-    """Whether this is the whole suite on all of its official data. If not, `average` is not it."""
+    """Whether the whole suite ran on all its official data, so that `average` is its score."""
     tasks: dict[str, TaskResult]
+    """Each task's scores, by its name."""
     failed: dict[str, str]
     """The cause, for each task that has no score."""
     data_fingerprint: str
-    """`data_fingerprint(tasks)`."""
+    """A hash of which tasks were scored, and on what data."""
     device_name: str
+    """The processor or GPU that was used."""
     precision: Literal["fp32", "bf16", "fp16"]
+    """The precision that was used."""
     versions: dict[str, str]
+    """The versions of budgetlm and its main libraries."""
 
 
 class Evaluated(Evaluation):
@@ -172,17 +206,18 @@ def task_score(scores: list[float]) -> float:
 
 
 def average(tasks: Mapping[str, TaskResult], failed: Mapping[str, str]) -> float | None:
+    """Return the mean of the averaged tasks' scores, or None if any task failed."""
     counted = [task_score(task.scores) for task in tasks.values() if task.averaged]
     return fmean(counted) if counted and not failed else None
 
 
 def data_fingerprint(tasks: Mapping[str, TaskResult]) -> str:
-    """One hash for which tasks were scored, and on what."""
+    """Hash which tasks were scored, and on what data."""
     return content_hash({name: task.fingerprint for name, task in tasks.items()})
 
 
 def recompute(evaluation: Evaluation) -> Evaluation:
-    """A copy whose scores, average and hashes are worked out afresh. A sound file equals it."""
+    """Return a copy with its scores, average and hashes recomputed. A sound file equals it."""
     tasks = {
         name: task.model_copy(update={"score": task_score(task.scores)})
         for name, task in evaluation.tasks.items()
@@ -199,7 +234,7 @@ def recompute(evaluation: Evaluation) -> Evaluation:
 
 
 def read_evaluations(run_folder: Path | str) -> list[Evaluation]:
-    """A run's evaluations, oldest first. Those of its untrained floor are left out."""
+    """Read a run's evaluations, oldest first, leaving out those of its untrained copy."""
     paths = (Path(run_folder) / EVALUATIONS).glob("*.json")
     oldest_first = sorted(paths, key=lambda path: (path.stat().st_mtime_ns, path.name))
     found = [read_stored(path, Evaluation) for path in oldest_first]

@@ -39,12 +39,13 @@ class SeedResult(Stored):
 def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> SplitScore:
     """Score answers against their examples' labels, overall and within each category."""
     found = _metrics(task, examples, answers)
-    members = defaultdict(list)
-    for index, example in enumerate(examples if task.by_group else ()):
-        members[example.group].append(index)
+    groups = defaultdict(list)
+    if task.by_group:
+        for example, answer in zip(examples, answers, strict=True):
+            groups[example.group].append((example, answer))
     categories = {
-        name: _headline(task, _metrics(task, [examples[i] for i in at], [answers[i] for i in at]))
-        for name, at in sorted(members.items())
+        name: _headline(task, _metrics(task, *zip(*groups[name], strict=True)))
+        for name in sorted(groups)
     }
     return SplitScore(
         score=_headline(task, found),

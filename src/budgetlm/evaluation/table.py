@@ -2,20 +2,19 @@
 
 from statistics import stdev
 
-from budgetlm.evaluation.results import FINE_TUNING, Evaluation, TaskResult
+from budgetlm.evaluation.results import FINE_TUNING, OWN, Evaluation, TaskResult
 
 _HEADER = ("task", "metric", "score", "sd", "range", "majority", "tf-idf", "trained", "scored", "")
 
 
 def as_table(evaluation: Evaluation) -> str:
+    """Format an evaluation as a titled table of scores, followed by any failures and caveats."""
     model, protocol = evaluation.model, evaluation.protocol
-    changed = "".join(f", {key}={getattr(protocol.settings, key)}" for key in protocol.overridden)
-    seeds = protocol.settings.seeds
-    title = (
-        f"{model.name}{' (untrained)' * (model.kind == 'untrained')} on {evaluation.suite}, "
-        f"protocol {protocol.name} v{protocol.version}{changed}"
-        f"{f', median of {seeds} seeds' * (seeds > 1)}"
-    )
+    shown = f"{model.name} (untrained)" if model.kind == "untrained" else model.name
+    title = f"{shown} on {evaluation.suite}, protocol {protocol.name} v{protocol.version}"
+    title += "".join(f", {key}={getattr(protocol.settings, key)}" for key in protocol.overridden)
+    if protocol.settings.seeds > 1:
+        title += f", median of {protocol.settings.seeds} seeds"
     rows: list[tuple[str, ...]] = [_HEADER]
     for name, task in evaluation.tasks.items():
         rows.append(_row(name, task))
@@ -26,7 +25,7 @@ def as_table(evaluation: Evaluation) -> str:
     lines += [f"{name} failed: {cause}" for name, cause in evaluation.failed.items()]
     if evaluation.failed:
         lines.append("There is no average, because a task failed.")
-    elif evaluation.suite != "own" and not evaluation.complete:
+    elif evaluation.suite != OWN and not evaluation.complete:
         lines.append(f"This is a subset of {evaluation.suite}, not a score for the whole suite.")
     return "\n".join(lines)
 
@@ -56,15 +55,16 @@ def _row(name: str, task: TaskResult) -> tuple[str, ...]:
 
 
 def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
-    """Words to the left and numbers to the right. A column with no figure in it is left out."""
-    columns = [[row[at] for row in rows if at < len(row)] for at in range(len(_HEADER))]
+    """Align words to the left and numbers to the right, leaving out columns with no figure."""
+    columns = [[row[index] for row in rows if index < len(row)] for index in range(len(_HEADER))]
     widths = [max(map(len, column)) for column in columns]
-    empty = {at for at, column in enumerate(columns) if set(column[1:]) == {"-"}}
+    empty = {index for index, column in enumerate(columns) if set(column[1:]) == {"-"}}
+    numeric = range(2, len(_HEADER) - 1)
     return [
         "  ".join(
-            cell.rjust(widths[at]) if 2 <= at < len(_HEADER) - 1 else cell.ljust(widths[at])
-            for at, cell in enumerate(row)
-            if at not in empty
+            cell.rjust(widths[index]) if index in numeric else cell.ljust(widths[index])
+            for index, cell in enumerate(row)
+            if index not in empty
         ).rstrip()
         for row in rows
     ]

@@ -13,19 +13,22 @@ _BATCHES_SORTED_TOGETHER = 50
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """What the model reads for one example, or for one window on it."""
+    """The tokens and target of one example, or of one window on it."""
 
     example: int
+    """The example's index."""
     sequences: tuple[np.ndarray, ...]
-    """One for each choice, and otherwise one. Each is (2, length): token ids, then segments."""
+    """One sequence, or one for each choice. Each is (2, length): token ids, then segments."""
     target: np.ndarray
-    """A scalar, or (length, fields) with something for each token."""
+    """A scalar, or an array of (length, fields) with the targets of each token."""
 
     def __len__(self) -> int:
         return max(sequence.shape[1] for sequence in self.sequences)
 
 
 class Batch(NamedTuple):
+    """Padded sequences of shape (batch, length), and the targets of their items."""
+
     ids: Tensor
     attention_mask: Tensor
     """False at padding."""
@@ -37,6 +40,7 @@ class Batch(NamedTuple):
 
 
 def collate(items: Sequence[Item], pad_id: int) -> Batch:
+    """Pad items into a batch. Targets for each token are padded with zeros."""
     sequences = [sequence for item in items for sequence in item.sequences]
     length = max(sequence.shape[1] for sequence in sequences)
     ids = np.full((len(sequences), length), pad_id, dtype=np.int64)
@@ -55,7 +59,7 @@ def collate(items: Sequence[Item], pad_id: int) -> Batch:
 
 
 def grouped_by_length(lengths: np.ndarray, size: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """One epoch of shuffled batches, each of items about as long as one another."""
+    """Return one epoch of shuffled batches, each of items of about the same length."""
     order = rng.permutation(len(lengths))
     batches = []
     for start in range(0, len(order), size * _BATCHES_SORTED_TOGETHER):
@@ -66,7 +70,7 @@ def grouped_by_length(lengths: np.ndarray, size: int, rng: np.random.Generator) 
 
 
 def shortest_first(items: Sequence[Item], tokens: int) -> Iterator[list[int]]:
-    """Batches for scoring, each as full as `tokens` allows."""
+    """Yield batches of indexes for scoring, each as full as `tokens` allows."""
     batch: list[int] = []
     for index in sorted(range(len(items)), key=lambda index: len(items[index])):
         if batch and (len(batch) + 1) * len(items[index]) * len(items[index].sequences) > tokens:
@@ -78,7 +82,7 @@ def shortest_first(items: Sequence[Item], tokens: int) -> Iterator[list[int]]:
 
 
 class PaddedBatches:
-    """Items in a set order of batches, each padded when its turn comes."""
+    """Yields batches of items in a given order, and pads each when its turn comes."""
 
     def __init__(self, items: Sequence[Item], order: Sequence[Iterable[int]], pad_id: int) -> None:
         self.items, self.order, self.pad_id = items, order, pad_id
@@ -92,6 +96,6 @@ class PaddedBatches:
 
 
 def training_order(items: Sequence[Item], size: int, epochs: int, seed: int) -> list[np.ndarray]:
-    """Every epoch's batches, one after another."""
+    """Return every epoch's batches of indexes, one after another."""
     lengths, rng = np.array([len(item) for item in items]), np.random.default_rng(seed)
     return [batch for _ in range(epochs) for batch in grouped_by_length(lengths, size, rng)]

@@ -24,7 +24,7 @@ from budgetlm.runtime.hardware import Hardware
 from budgetlm.runtime.trainer import quiet_trainer
 
 OnBatch = Callable[[int], None]
-"""Told how many items each finished batch held."""
+"""A function that is called with the number of items in each batch."""
 
 _PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 TOKENS_SCORED_AT_ONCE = {"cpu": 2048, "cuda": 16384}
@@ -84,7 +84,7 @@ class _FineTuning(_Answering):
 
 
 def rate_share(step: int, steps: int, warmup: float) -> float:
-    """The share of the peak rate at a step counted from 0: up in a line, down in a cosine."""
+    """Return the share of the peak rate at a step from 0: linear warm-up, then cosine decay."""
     rising = math.ceil(steps * warmup)
     if step < rising:
         return step / rising
@@ -102,7 +102,7 @@ def fine_tune(
     hardware: Hardware,
     on_batch: OnBatch = lambda items: None,
 ) -> None:
-    """`seed` orders the batches. Dropout draws from torch's own generator."""
+    """Train the model in place. `seed` orders the batches; dropout uses torch's own generator."""
     order = training_order(items, settings.batch_size, settings.epochs, seed)
     cheapen_dropout(model)
     module = _FineTuning(model, adapter, on_batch, settings, len(order)).train()
@@ -121,7 +121,7 @@ def read_outputs(
     hardware: Hardware,
     on_batch: OnBatch = lambda items: None,
 ) -> list[Any]:
-    """What the format keeps of the model's output for each item, in the items' order."""
+    """Run the model, and return the adapter's reading of each item in the items' order."""
     if not items:
         return []
     order = list(shortest_first(items, TOKENS_SCORED_AT_ONCE[hardware.device.type]))
@@ -137,7 +137,10 @@ def read_outputs(
 
 @contextmanager
 def _trainer(hardware: Hardware) -> Iterator[Trainer]:
-    """Lightning turns Ctrl-C into exit status 1 and SIGTERM into 0. Here they keep their own."""
+    """Make a Trainer that keeps the exit statuses of Ctrl-C and SIGTERM.
+
+    Lightning would turn the first into 1 and the second into 0.
+    """
     on_ctrl_c = signal.getsignal(signal.SIGINT)
     with quiet_trainer(
         hardware, max_epochs=1, precision=_PRECISIONS[hardware.precision]

@@ -27,6 +27,7 @@ class CheapDropout(nn.Dropout):
 
 
 def cheapen_dropout(model: nn.Module) -> None:
+    """Replace every plain `nn.Dropout` in the model with `CheapDropout`."""
     for parent in list(model.modules()):
         for name, child in list(parent.named_children()):
             if type(child) is nn.Dropout:
@@ -35,7 +36,7 @@ def cheapen_dropout(model: nn.Module) -> None:
 
 @contextmanager
 def used_rows_only(table: nn.Module | None, items: Sequence[Item], pad_id: int) -> Iterator[None]:
-    """Inside the block, a word table holds only the tokens that occur in `items`.
+    """Shrink a word table, inside the block, to the tokens that occur in `items`.
 
     Adam never moves a row that gets no gradient, but it reads and writes it at every step, and the
     table is half of a small model.

@@ -10,6 +10,7 @@ from budgetlm.io.logs import quiet_transformers
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
+    """Silence transformers inside the block, and turn its errors into a `UserError`."""
     try:
         with quiet_transformers():
             yield

@@ -17,9 +17,7 @@ from budgetlm.io.files import read_stored, write_stored
 from budgetlm.model.architecture import padded_vocab
 from budgetlm.model.encoder import Encoder, LanguageModel
 from budgetlm.objective.priors import set_priors
-from budgetlm.objective.scorers import (
-    SentenceScorer,
-)
+from budgetlm.objective.scorers import SentenceScorer
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.description import sized_recipe
 from budgetlm.recipe.files import Overrides
@@ -29,6 +27,8 @@ _RECIPE, _WEIGHTS = "recipe.json", "encoder.safetensors"
 
 
 class NativeBackbone(Backbone):
+    """A budgetlm encoder, with the recipe that rebuilds it."""
+
     def __init__(self, encoder: Encoder, recipe: Recipe) -> None:
         super().__init__()
         self.encoder, self.recipe, self.width = encoder, recipe, recipe.model.width
@@ -37,9 +37,8 @@ class NativeBackbone(Backbone):
     def forward(self, batch: Batch) -> Outputs:
         positions = batch.ids.new_zeros(len(batch.ids), 1) if self.first_only else None
         if self.first_only and self.recipe.model.causal:
-            positions = (
-                batch.attention_mask.sum(1, keepdim=True) - 1
-            )  # only the last token has seen the text
+            # Only the last token has seen the whole text.
+            positions = batch.attention_mask.sum(1, keepdim=True) - 1
         return self.encoder.encode(batch.ids, batch.attention_mask, batch.segments, positions)
 
     def keep_first_only(self) -> None:
@@ -61,7 +60,7 @@ class NativeBackbone(Backbone):
 
 
 class NativeModel(EvalModel):
-    """With no run, the weights are untrained."""
+    """A run's model, or with no run an untrained model of the recipe."""
 
     def __init__(self, recipe: Recipe, tokenizer: Tokenizer, run: Run | None = None) -> None:
         self.objective = recipe.language_objective("evaluate")
@@ -91,7 +90,7 @@ class NativeModel(EvalModel):
 
 
 def untrained_recipe(name: str, overrides: Overrides, tokenizer: str | Path | None) -> NativeModel:
-    """A recipe has no tokenizer, so unless one is named it gets the embedded corpus's."""
+    """Open a recipe with random weights, and by default the embedded corpus's tokenizer."""
     recipe = sized_recipe(name, overrides)
     chosen = (
         named_tokenizer(tokenizer) if tokenizer else corpus_for(DataConfig.of(EMBEDDED)).tokenizer

@@ -18,11 +18,17 @@ from budgetlm.objective.scorers import (
 )
 
 _DETECTORS = ("ElectraForPreTraining", "FunnelForPreTraining")
+_MAPPINGS = {
+    "MaskedLM": "MODEL_FOR_MASKED_LM_MAPPING",
+    "CausalLM": "MODEL_FOR_CAUSAL_LM_MAPPING",
+    "PreTraining": "MODEL_FOR_PRETRAINING_MAPPING",
+}
 
 
 def load_scorer(
     name: str, config: Any, tokenizer: Any, untrained: bool, trust: dict[str, bool]
 ) -> SentenceScorer:
+    """Load a model with its pretraining head, or raise `UserError` if it was saved without."""
     head = _pretraining_head(config, tokenizer)
     auto, missing = getattr(transformers, f"AutoModelFor{head}"), []
     start_id = _first_known(tokenizer.bos_token_id, tokenizer.cls_token_id, tokenizer.eos_token_id)
@@ -49,13 +55,6 @@ def load_scorer(
     return NothingReplaced(model, partial(_logits, model))
 
 
-_MAPPINGS = {
-    "MaskedLM": "MODEL_FOR_MASKED_LM_MAPPING",
-    "CausalLM": "MODEL_FOR_CAUSAL_LM_MAPPING",
-    "PreTraining": "MODEL_FOR_PRETRAINING_MAPPING",
-}
-
-
 def _pretraining_head(config: Any, tokenizer: Any) -> str:
     classes = config.architectures or []
     our_detector = config.model_type == "budgetlm" and "AutoModelForPreTraining" in config.auto_map
@@ -74,7 +73,7 @@ def _logits(model: Any, ids: Tensor) -> Tensor:
 
 
 def _logits_at(model: Any, ids: Tensor, positions: Tensor) -> Tensor:
-    """The vocabulary's matrix is most of a small model's work, so it runs only where it is read."""
+    """Return the logits at `positions` alone: the output matrix is most of a small model's work."""
     if (decoder := model.get_output_embeddings()) is None:
         return pick(_logits(model, ids), positions)
     with decoder.register_forward_pre_hook(lambda _, states: pick(states[0], positions)):

@@ -11,6 +11,8 @@ _DETERMINERS = ("A", "An", "The")
 
 
 class Tags(NamedTuple):
+    """The five tags of one word."""
+
     parent: int
     """The index of the word that this one depends on, or its own if there is none."""
     role: str = ""
@@ -20,7 +22,7 @@ class Tags(NamedTuple):
 
 
 def read(row: Row, classes: Sequence[str]) -> Example:
-    """A row's sentence and tags. The tags must give its logical form back."""
+    """Read a row as a sentence and its tags, which must give its logical form back."""
     words, form = text_of(row, "source").split(), " ".join(text_of(row, "target").split())
     try:
         tags = tag(words, form)
@@ -34,6 +36,7 @@ def read(row: Row, classes: Sequence[str]) -> Example:
 
 
 def tag(words: Sequence[str], form: str) -> tuple[Tags, ...]:
+    """Derive each word's tags from a sentence's logical form."""
     if len(words) == 1:
         return (_tag_primitive(words[0], form),)
     tags = [Tags(i) for i in range(len(words))]
@@ -75,7 +78,7 @@ def _tag_primitive(word: str, form: str) -> Tags:
 
 
 def logical_form(words: Sequence[str], tags: Sequence[Tags]) -> str:
-    """The logical form that a sentence's tags stand for, spelt as COGS spells it."""
+    """Return the logical form that a sentence's tags stand for, spelt as COGS spells it."""
     definite = []
     clauses: list[tuple[int, int, str]] = []
 

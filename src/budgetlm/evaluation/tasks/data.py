@@ -14,6 +14,7 @@ from budgetlm.evaluation.tasks.holdout import hold_out
 from budgetlm.evaluation.tasks.sources import Located, MissingSplit, rows_of
 from budgetlm.evaluation.tasks.suites import HELD_OUT, Suite, Task
 from budgetlm.io.files import content_hash
+from budgetlm.io.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,8 @@ _ROWS_NAMED = 10
 
 @dataclass
 class Rows:
+    """The examples of one split, and how many of its rows were skipped."""
+
     examples: list[Example]
     skipped: int = 0
     indexes: list[str] = field(default_factory=list)
@@ -38,17 +41,21 @@ class Rows:
 
 
 class TrainingSplit(NamedTuple):
+    """The training rows, divided for fine-tuning."""
+
     train: list[Example]
     tuning: list[Example]
-    """Held out to choose the learning rate."""
+    """The rows that are held out to choose the learning rate."""
 
 
 @dataclass
 class TaskData:
+    """A task with all the splits that an evaluation needs."""
+
     task: Task
     train: Rows
     scored: dict[str, Rows]
-    """By the split's name."""
+    """The rows to score, by the name of their split."""
     tests: dict[str, Rows] = field(default_factory=dict)
     """Unlabelled rows to answer, by the stem of their file in a submission."""
 
@@ -62,6 +69,7 @@ class TaskData:
 
 
 def load_task(suite: Suite, task: Task, data: Path | None, needs_train: bool = True) -> TaskData:
+    """Read a task from the folder `data`, or download it if that is None."""
     if task.scored[0].name == HELD_OUT:
         return _held_out(task, collect(task, "train", rows_of(suite, task, "train", data)))
     scored = {
@@ -117,14 +125,14 @@ def collect(task: Task, split: str, located: Iterable[Located], labelled: bool =
         cause = f" ({problems[0]})" if problems else ""
         raise UserError(f"{task.name}'s {split} split has no usable rows{cause}. Check the file.")
     rows.skipped = len(problems)
-    report_skipped(f"{task.name} {split}", problems)
+    _report_skipped(f"{task.name} {split}", problems)
     return rows
 
 
-def report_skipped(what: str, problems: list[str]) -> None:
+def _report_skipped(what: str, problems: list[str]) -> None:
+    """Log how many rows were skipped, and name the first few."""
     if problems:
         lines = problems[:_ROWS_NAMED]
         if more := len(problems) - len(lines):
             lines.append(f"and {more:,} more")
-        plural = "s" if len(problems) > 1 else ""
-        log.warning(f"{what}: skipped {len(problems):,} row{plural}.\n  " + "\n  ".join(lines))
+        log.warning(f"{what}: skipped {counted(len(problems), 'row')}.\n  " + "\n  ".join(lines))

@@ -17,6 +17,8 @@ class BrokenRow(ValueError):
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """One row of a task: its texts and its label."""
+
     texts: tuple[str, ...]
     label: Any
     """A class's index, a number, the accepted answers, a logical form or each word's tag.
@@ -42,12 +44,13 @@ Reader = Callable[[Row, Sequence[str]], Example | None]
 
 
 def fingerprint(examples: Iterable[Example]) -> str:
-    """A hash that depends on the examples' content but not on their order."""
+    """Hash the examples' content, whatever their order."""
     digests = sorted(example.digest() for example in examples)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
 def text_of(row: Row, column: str) -> str:
+    """Return a column's text, or raise `BrokenRow` if it holds something else."""
     # Empty text is kept: the official QQP holds a few empty questions, and they count.
     if not isinstance(value := row[column], str):
         raise BrokenRow(f"{column} holds no text")
@@ -55,7 +58,7 @@ def text_of(row: Row, column: str) -> str:
 
 
 def label_of(row: Row, classes: Sequence[str]) -> int | float | None:
-    """A class's index, from its name or number, or a finite number if there are no classes."""
+    """Read a label as a class's index, or as a finite number if there are no classes."""
     value = row.get("label")
     text = "" if value is None else str(value).strip()
     # The Hub marks hidden labels with -1, and MNLI marks rows without agreement with a dash.
@@ -75,7 +78,7 @@ def label_of(row: Row, classes: Sequence[str]) -> int | float | None:
 
 
 def columns(*names: str) -> Reader:
-    """The reader for a task whose columns are the model's input as they stand."""
+    """Return a reader for a task whose columns are the model's input as they stand."""
 
     def read(row: Row, classes: Sequence[str]) -> Example:
         return Example(tuple(text_of(row, name).strip() for name in names), label_of(row, classes))
@@ -84,7 +87,7 @@ def columns(*names: str) -> Reader:
 
 
 def tagged_words(column: str) -> Reader:
-    """The reader for one column of a treebank. A tag's subtype, as in `nmod:poss`, is dropped."""
+    """Return a reader for one column of a treebank. It drops subtypes, as in `nmod:poss`."""
 
     def read(row: Row, classes: Sequence[str]) -> Example:
         words, tags = tuple(row["tokens"]), row[column]
@@ -98,7 +101,7 @@ def tagged_words(column: str) -> Reader:
 
 
 def _tag_name(tag: Any, classes: Sequence[str]) -> str:
-    """The Hub's layout numbers some columns' tags."""
+    """Return a tag's name. The Hub's layout gives some columns' tags as numbers."""
     if isinstance(tag, str):
         return tag.partition(":")[0]
     if tag not in range(len(classes)):
@@ -107,7 +110,7 @@ def _tag_name(tag: Any, classes: Sequence[str]) -> str:
 
 
 def minimal_pairs(numbers: range) -> Reader:
-    """The reader for those pairs of each BLiMP paradigm. The acceptable sentence comes first."""
+    """Return a reader for those pairs of each BLiMP paradigm, acceptable sentence first."""
 
     def read(row: Row, classes: Sequence[str]) -> Example | None:
         if int(row["pair_id"]) not in numbers:
@@ -123,19 +126,21 @@ def minimal_pairs(numbers: range) -> Reader:
 
 
 def copa(row: Row, classes: Sequence[str]) -> Example:
+    """Read COPA as a question followed by its two choices."""
     question = f"{text_of(row, 'premise')} What was the {text_of(row, 'question')}?"
     choices = (text_of(row, "choice1"), text_of(row, "choice2"))
     return Example((question, *choices), label_of(row, classes))
 
 
 def multirc(row: Row, classes: Sequence[str]) -> Example:
+    """Read MultiRC as a paragraph, and a question with one of its answers."""
     texts = (text_of(row, "paragraph"), f"{text_of(row, 'question')} {text_of(row, 'answer')}")
     question = f"{row['idx']['paragraph']}-{row['idx']['question']}"
     return Example(texts, label_of(row, classes), group=question)
 
 
 def wic(row: Row, classes: Sequence[str]) -> Example:
-    """Both sentences, with stars around the word in question."""
+    """Read WiC as both sentences, with stars around the word in question."""
     texts = []
     for n in "12":
         text, start, end = text_of(row, f"sentence{n}"), row[f"start{n}"], row[f"end{n}"]
@@ -146,7 +151,7 @@ def wic(row: Row, classes: Sequence[str]) -> Example:
 
 
 def wsc(row: Row, classes: Sequence[str]) -> Example:
-    """The text with stars around the pronoun, and then the noun that it may stand for."""
+    """Read WSC as the text with stars around the pronoun, and the noun that it may stand for."""
     words, index = text_of(row, "text").split(" "), row["span2_index"]
     if not 0 <= index < len(words):
         raise BrokenRow("the pronoun is not inside the text")
@@ -155,6 +160,7 @@ def wsc(row: Row, classes: Sequence[str]) -> Example:
 
 
 def squad(row: Row, classes: Sequence[str]) -> Example:
+    """Read SQuAD as a question and its passage. The first answer is the one trained on."""
     context, answers = text_of(row, "context"), row["answers"]
     spans = []
     for text, start in zip(answers["text"], answers["answer_start"], strict=True):
@@ -167,7 +173,7 @@ def squad(row: Row, classes: Sequence[str]) -> Example:
 
 
 def record(row: Row, classes: Sequence[str]) -> Example:
-    """ReCoRD as a choice among the passage's marked entities."""
+    """Read ReCoRD as a choice among the passage's marked entities."""
     passage, entities = text_of(row, "passage"), row["entity_spans"]
     if isinstance(entities, Mapping):
         mentions = list(zip(entities["start"], entities["text"], strict=True))

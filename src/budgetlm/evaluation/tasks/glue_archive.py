@@ -21,6 +21,7 @@ _ANSWERED_BY_NAME = ("mnli", "qnli", "rte")
 
 
 def check_target(path: Path) -> None:
+    """Refuse a path that cannot be the archive, before any fine-tuning."""
     if path.suffix.lower() != ".zip" or path.is_dir():
         raise UserError(f"--archive {path} must name a .zip file, such as glue-test.zip.")
     if not path.parent.is_dir():
@@ -28,7 +29,7 @@ def check_target(path: Path) -> None:
 
 
 def load_tests(task: Task, data: Path | None) -> dict[str, Rows]:
-    """The unlabelled rows that a model fine-tuned on `task` answers, by their file's stem."""
+    """Read the unlabelled rows that a model fine-tuned on `task` answers, by their file's stem."""
     tests = {}
     for source in (task, DIAGNOSTIC) if task.name == "mnli" else (task,):
         for split in source.tests:
@@ -50,7 +51,7 @@ def spell(task: Task, answer: Any) -> str:
 
 
 def write_archive(path: Path, answers: Mapping[str, Sequence[tuple[str, str]]]) -> None:
-    """`answers` holds each file's (index, answer) pairs."""
+    """Write each test file's (index, answer) pairs, and warn if the archive is incomplete."""
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         for stem, pairs in answers.items():
             lines = ["index\tprediction", *("\t".join(pair) for pair in pairs)]

@@ -11,7 +11,7 @@ _SENTENCE_WORDS, _SHARED_WORDS = 12, 4
 def hold_out(
     examples: Sequence[Example], count: int, phrases: bool
 ) -> tuple[list[Example], list[Example]]:
-    """The examples left to train on, and the last `count`, or a quarter if that is fewer.
+    """Split off the last `count` examples, or a quarter if fewer, and return (train, held out).
 
     With `phrases`, rows are overlapping parts of sentences, as in SST-2's training split. Only long
     ones are then held out, and the rows that share four words in a row with them are dropped,
@@ -34,6 +34,6 @@ def _words(example: Example) -> list[str]:
 
 
 def _ngrams(example: Example, size: int) -> Iterator[tuple[str, ...]]:
-    """Every run of `size` words, or the whole text if it is shorter."""
+    """Yield every n-gram of `size` words, or the whole text if it is shorter."""
     words = _words(example)
-    return (tuple(words[at : at + size]) for at in range(max(1, len(words) - size + 1)))
+    return (tuple(words[i : i + size]) for i in range(max(1, len(words) - size + 1)))

@@ -18,7 +18,7 @@ Located = tuple[str, Row | BrokenRow]
 
 
 class MissingSplit(UserError):
-    pass
+    """A local folder has no file for a split."""
 
 
 class Unreachable(UserError):
@@ -26,6 +26,7 @@ class Unreachable(UserError):
 
 
 def rows_of(suite: Suite, task: Task, split: str, data: Path | None) -> Iterator[Located]:
+    """Find a split's rows in the folder `data`, or download them if that is None."""
     home = task.home or suite.home
     if data is None:
         return _download(home, task, split)
@@ -57,7 +58,7 @@ def rows_of(suite: Suite, task: Task, split: str, data: Path | None) -> Iterator
 
 
 def _dev(split: str) -> str:
-    """A split's name in its authors' files."""
+    """Return a split's name in its authors' files."""
     return split.replace("validation", "dev")
 
 
@@ -77,7 +78,7 @@ def _parquet_rows(files: list[Path]) -> Iterator[Located]:
 
 
 def _original_rows(path: Path, original: Original, split: str) -> Iterator[Located]:
-    """Each line is one row: these files quote nothing, though their text is full of quotes."""
+    """Read one row from each line: these files quote nothing, though their text has quotes."""
     # CoLA's test file, unlike its others, has a header.
     header = () if (original.folder, split) == ("CoLA", "test") else original.header
     renamed = {"index": "idx", **original.renamed}
@@ -102,7 +103,7 @@ def _original_rows(path: Path, original: Original, split: str) -> Iterator[Locat
 
 
 def _conllu_rows(path: Path) -> Iterator[Located]:
-    """A treebank's sentences as the Hub lays them out, without multiword tokens or empty nodes."""
+    """Read a treebank's sentences in the Hub's layout, without multiword tokens or empty nodes."""
     import conllu
 
     try:

@@ -18,9 +18,11 @@ HELD_OUT = "held_out"
 
 @dataclass(frozen=True)
 class Split:
+    """A split of a task that is scored, or answered for a test submission."""
+
     name: str
     rows: int | None
-    """The official count."""
+    """The official number of rows."""
     key: str = ""
     """The name that its result goes under, if not the task's. For a test split, its file's stem."""
     averaged: bool = True
@@ -58,11 +60,13 @@ class Home:
 
 @dataclass(frozen=True)
 class Task:
+    """A task: how to read its rows, which splits to score, and by which metrics."""
+
     name: str
     read: Reader
     classes: tuple[str, ...]
     metric: str
-    """The score. `a+b` is the mean of two metrics."""
+    """The metric that gives the task's score. `a+b` is the mean of two metrics."""
     train_rows: int | None
     """The official number of training rows, if there is one. 0 means no training split."""
     scored: tuple[Split, ...]
@@ -71,13 +75,13 @@ class Task:
     kind_name: str = "classes"
     """The name of a registered `TaskKind`."""
     config: str = ""
-    """Its name on the Hub, if that differs."""
+    """The task's name on the Hub, if that differs."""
     original: Original | None = None
     tests: tuple[Split, ...] = ()
     text_columns: tuple[str, ...] = ()
-    """Where a user's own table has its texts."""
+    """The columns that hold the texts. Only a user's own task has them."""
     home: Home | None = None
-    """None for the suite's own."""
+    """Where the task is published, if not at its suite's home."""
     phrases: bool = False
     """Whether training rows are overlapping parts of the same sentences."""
     by_group: bool = False
@@ -101,6 +105,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Suite:
+    """A named set of tasks, with their usual home and protocol."""
+
     name: str
     home: Home
     protocol: str
@@ -109,7 +115,7 @@ class Suite:
     """Whether it trains on capped rows by design. Its scores then stand beside TF-IDF's."""
 
     def select(self, names: Sequence[str]) -> list[Task]:
-        """The named tasks in the suite's order. `SST-2` is taken for `sst2`."""
+        """Return the named tasks in the suite's order. `SST-2` is taken for `sst2`."""
         known = [task.name for task in self.tasks]
         wanted = {name.strip().lower().replace("-", "") for name in names} - {""}
         for name in sorted(wanted - set(known)):
@@ -228,7 +234,7 @@ def _probe(column: str, classes: tuple[str, ...] = ()) -> Task:
 
 
 def _blimp(pairs: range, by_group: bool = False) -> Task:
-    """BLiMP has nothing to train on. Its only split is called `train` all the same."""
+    """Describe some pairs of each BLiMP paradigm. Its only split is scored, but named `train`."""
     read, scored = examples.minimal_pairs(pairs), (Split("train", _PARADIGMS * len(pairs)),)
     return Task(
         "blimp", read, (), "pair_accuracy", 0, scored, kind_name="pairs", home=_BLIMP_HOME,
@@ -262,6 +268,8 @@ SUITES = {
 
 
 def find_suite(name: str) -> Suite:
+    """Return a suite by its name, ignoring case, hyphens and underscores."""
+
     def letters(text: str) -> str:
         return text.lower().replace("_", "").replace("-", "")
 
