@@ -42,6 +42,7 @@ def _ignoring_mask(spec: "ModelSpec") -> list[str]:
         "embedding": [spec.embedding],
         "mixer": [layer.mixer for layer in layers],
         "FFN": [layer.ffn for layer in layers if not layer.ffn.tokenwise],
+        "residual": [spec.residual],
         "stack": [spec.stack],
     }
     names = (

@@ -14,8 +14,8 @@ class ComponentSpec(Spec):
     obeys_mask: ClassVar[bool] = False
     """Whether its module keeps documents apart, and keeps any attention within the window.
 
-    It is asked of embeddings, mixers, stacks and FFNs that are not tokenwise. Each class must say
-    so itself, because a subclass may build another module than its parent does.
+    Positions, heads and tokenwise FFNs cannot mix tokens, so they are not asked. Each other class
+    must say so itself, because a subclass may build another module than its parent does.
     """
 
     def check(self, model: "ModelSpec") -> None:

@@ -1,5 +1,5 @@
 from dataclasses import replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ class Fixup(ResidualKind):
     B^(-1/(2m-2)); every mixer counts as attention's four. The head does not start at zero, since
     it may be the embedding.
     """
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["fixup"] = "fixup"
 

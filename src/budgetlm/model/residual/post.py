@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor
 
@@ -8,6 +8,8 @@ from budgetlm.model.site import BuildContext
 
 class Post(ResidualKind):
     """A norm after each sum (Vaswani et al., arXiv:1706.03762)."""
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["post"] = "post"
 

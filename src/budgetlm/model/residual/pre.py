@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -8,6 +8,8 @@ from budgetlm.model.site import BuildContext
 
 class Pre(ResidualKind):
     """A norm before each branch and one at the end (Xiong et al., arXiv:2002.04745)."""
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["pre"] = "pre"
     first_norm: bool = True

@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ class ReZero(ResidualKind):
 
     As in Narang et al., a block's two branches each have their own.
     """
+
+    obeys_mask: ClassVar[bool] = True
 
     kind: Literal["rezero"] = "rezero"
     normed: bool = False
