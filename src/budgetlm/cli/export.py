@@ -10,7 +10,7 @@ from budgetlm.cli.common import Json, RunFolder, print_json
 
 def export(
     run: RunFolder,
-    out: Annotated[Path, typer.Option(help="A new folder.")],
+    out: Annotated[Path, typer.Option(help="The folder to write, which must be new or empty.")],
     onnx: Annotated[bool, typer.Option("--onnx", help="Also write onnx/model.onnx.")] = False,
     push: Annotated[
         str | None, typer.Option(metavar="OWNER/NAME", help="Upload it to the Hub, as private.")
@@ -25,9 +25,10 @@ def export(
     if as_json:
         print_json(done)
         return
-    print(f"Wrote {out} as {done.architecture}{', with onnx/model.onnx' * onnx}.")
+    print(f"Wrote {out} as {done.architecture}{', with onnx/model.onnx' if onnx else ''}.")
     print(f"Its logits are within {done.largest_difference:.1g} of the run's.")
     if done.url:
         print(f"Uploaded to {done.url}")
-    trust = ", trust_remote_code=True" * done.remote_code
-    print(f'In Python: transformers.pipeline("fill-mask", model={push or str(out)!r}{trust})')
+    trust = ", trust_remote_code=True" if done.remote_code else ""
+    task = "text-generation" if done.architecture.endswith("CausalLM") else "fill-mask"
+    print(f'In Python: transformers.pipeline("{task}", model={push or str(out)!r}{trust})')

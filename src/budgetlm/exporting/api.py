@@ -7,24 +7,31 @@ from pathlib import Path
 from budgetlm import runs
 from budgetlm.data.tokenizer import special_ids
 from budgetlm.errors import UserError, require_extra
-from budgetlm.exporting import custom, hub, onnx_graph
-from budgetlm.exporting.checks import check_folder
+from budgetlm.exporting import hub, onnx_graph
+from budgetlm.exporting.checks import check_model, check_tokenizer
+from budgetlm.exporting.custom import CustomExport
 from budgetlm.exporting.model_card import model_card
-from budgetlm.exporting.stock import stock_equal
+from budgetlm.exporting.stock import stock_export
 from budgetlm.exporting.tokenizer import write_tokenizer
 from budgetlm.io.logs import quiet_transformers
 from budgetlm.spec import Spec
 
 
 class Exported(Spec):
+    """What `export` wrote."""
+
     folder: Path
+    """The folder that transformers can load."""
     architecture: str
+    """The name of the model's class."""
     remote_code: bool
     """Whether loading needs `trust_remote_code=True`."""
     largest_difference: float
-    """Between a logit of the run and the same logit of anything that was written."""
+    """The largest difference between a logit of the run and that logit of the export."""
     onnx: Path | None
+    """The ONNX graph, if one was asked for."""
     url: str | None
+    """The address of the Hub repository, if the folder was uploaded."""
 
 
 def export(
@@ -35,7 +42,11 @@ def export(
     push: str | None = None,
     public: bool = False,
 ) -> Exported:
-    """Write a finished run into the new folder `out`. `push` names a Hub repository for it."""
+    """Write a finished run into the new folder `out`, as a model that transformers can load.
+
+    The folder appears only after it has given the run's logits. `onnx` adds an ONNX graph. `push`
+    uploads the folder to the Hub repository `owner/name`; a new one is private unless `public`.
+    """
     opened, out = runs.load_run(run), Path(out).expanduser()
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise UserError(f"{out} is taken. Give --out a new or empty folder.")
@@ -43,7 +54,12 @@ def export(
         raise UserError("--public goes with --push owner/name.")
     if onnx:
         require_extra("--onnx", "onnx", "onnxscript", "onnxruntime")
+    objective = opened.recipe.language_objective("export")
     model, spec, tokenizer = opened.load_model(), opened.recipe.model, opened.tokenizer
+    parts = spec, objective, model.state_dict(), special_ids(tokenizer)
+    with quiet_transformers():
+        converted = stock_export(*parts) or CustomExport(*parts)
+    architecture, remote_code = converted.architecture, isinstance(converted, CustomExport)
     if push is not None:
         hub.check_access(push)
 
@@ -52,19 +68,14 @@ def export(
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
         (folder := Path(scratch) / "budgetlm_export").mkdir()
         with quiet_transformers():
-            if stock := stock_equal(spec, model.state_dict(), special_ids(tokenizer)):
-                (converted := stock.model()).save_pretrained(folder)
-                architecture = type(converted).__name__
-            else:
-                architecture = custom.write_custom(
-                    folder, spec, model.state_dict(), special_ids(tokenizer)
-                )
+            converted.save(folder)
             write_tokenizer(folder, tokenizer, spec)
-            difference = check_folder(folder, model, spec, tokenizer)
+            check_tokenizer(folder, tokenizer)
+            difference = check_model(folder, model, spec)
         if onnx:
             difference = max(difference, onnx_graph.write_onnx(folder, model, spec))
         shutil.copyfile(opened.folder / runs.RECIPE, folder / runs.RECIPE)
-        card = model_card(opened, push or target.name, architecture, remote_code=stock is None)
+        card = model_card(opened, push or target.name, architecture, remote_code)
         (folder / "README.md").write_text(card, encoding="utf-8")
         # Into a folder that exists, file by file: a shell may be standing in it.
         for path in folder.iterdir() if target.exists() else [folder]:
@@ -72,7 +83,7 @@ def export(
     return Exported(
         folder=out,
         architecture=architecture,
-        remote_code=stock is None,
+        remote_code=remote_code,
         largest_difference=difference,
         onnx=out / onnx_graph.FILE if onnx else None,
         url=None if push is None else hub.push(out, push, public),

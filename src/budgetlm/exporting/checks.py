@@ -1,4 +1,4 @@
-"""Whether what was written answers as the run does."""
+"""Check that what was written gives the same answers as the run."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,42 +8,46 @@ import transformers
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from budgetlm.errors import UserError
-from budgetlm.exporting.custom import own_head
+from budgetlm.errors import UserError, first_line
+from budgetlm.exporting.custom import language_head
 from budgetlm.model.architecture import ModelSpec
 from budgetlm.model.encoder import LanguageModel
 
 TOLERANCE = 1e-3
-"""Of the largest logit. Rounding alone gives about 1e-6."""
+"""The share of the largest logit by which any may differ. Rounding alone gives about 1e-6."""
 _TEXT = "  Zoë's 3.14 tests,\n(naïve) Привет 日本語 "
 
 Logits = Callable[[Tensor, Tensor], Tensor]
-"""From ids and an attention mask."""
+"""Computes logits from ids and an attention mask."""
 
 
-def check_folder(
-    folder: Path, model: LanguageModel, spec: ModelSpec, tokenizer: Tokenizer
-) -> float:
-    """Load it as a user would, and return the largest difference in a logit."""
+def check_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
     wrapped = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
     for text in (_TEXT, _TEXT.strip()):
         if wrapped(text, text, verbose=False)["input_ids"] != tokenizer.encode(text, text).ids:
             raise _mismatch("tokenizer splits text in another way")
-    auto = getattr(transformers, f"AutoModelFor{own_head(spec)}")
-    loaded = auto.from_pretrained(folder, trust_remote_code=True)
-    return check_logits("model", lambda *inputs: loaded(*inputs).logits, model, spec)
+
+
+def check_model(folder: Path, model: LanguageModel, spec: ModelSpec) -> float:
+    """Load the model as a user would, and return the largest difference in a logit."""
+    auto = getattr(transformers, f"AutoModelFor{language_head(spec)}")
+    try:
+        loaded = auto.from_pretrained(folder, trust_remote_code=True)
+        return check_logits("model", lambda *inputs: loaded(*inputs).logits, model, spec)
+    except (NameError, ImportError, LookupError, AttributeError, TypeError) as error:
+        raise _mismatch(f"code fails ({type(error).__name__}: {first_line(error)})") from error
 
 
 @torch.no_grad()
 def check_logits(what: str, exported: Logits, model: LanguageModel, spec: ModelSpec) -> float:
-    """Rows of several lengths, alone and padded together, against the run's own for each alone."""
+    """Compare sequences of several lengths, alone and padded together, with the run's logits."""
     longest = min(spec.length, 256)
     lengths = [longest, longest // 2 + 1, 3]
     ids = torch.randint(spec.vocab_size, (3, longest), generator=torch.Generator().manual_seed(0))
     mask = (torch.arange(longest) < torch.tensor(lengths)[:, None]).long()
     padded, largest = exported(ids, mask), 0.0
-    for row, length in enumerate(lengths):
-        own = (slice(row, row + 1), slice(length))
+    for index, length in enumerate(lengths):
+        own = (slice(index, index + 1), slice(length))
         expected = model.logits(ids[own])
         for found in (padded[own], exported(ids[own], mask[own])):
             difference = (found - expected).abs().max().item()
@@ -55,6 +59,8 @@ def check_logits(what: str, exported: Logits, model: LanguageModel, spec: ModelS
 
 def _mismatch(cause: str) -> UserError:
     return UserError(
-        f"The exported {cause}, so nothing was written. Try the library versions of budgetlm's "
-        f"constraints.txt (this is transformers {transformers.__version__}), and report the recipe."
+        f"The exported {cause}, so nothing was written. If the recipe uses a plug-in, its model "
+        "must need only top-level definitions that it imports by name. Otherwise try the library "
+        f"versions of budgetlm's constraints.txt (this is transformers {transformers.__version__}"
+        "), and report the recipe."
     )

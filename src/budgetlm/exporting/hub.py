@@ -1,4 +1,4 @@
-"""Uploading an export to the Hugging Face Hub."""
+"""Upload an export to the Hugging Face Hub."""
 
 import re
 import shlex
@@ -10,6 +10,7 @@ from budgetlm.errors import UserError, first_line
 
 
 def check_access(repo: str) -> None:
+    """Refuse a malformed name or a missing token before any work is done."""
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
         raise UserError(f"--push {repo} is not a Hub name. Write it as owner/name.")
     if not get_token():
@@ -24,16 +25,15 @@ def check_access(repo: str) -> None:
 
 
 def push(folder: Path, repo: str, public: bool) -> str:
-    """Returns the repository's address. One that exists gets a new commit, and stays as visible."""
+    """Upload a folder and return its address. An existing repository keeps its visibility."""
     api = HfApi()
     try:
         address = api.create_repo(repo, private=not public, exist_ok=True)
         api.upload_folder(repo_id=repo, folder_path=folder, commit_message="Export from budgetlm")
     except Exception as error:
+        retry = f"hf upload {repo} {shlex.quote(str(folder))} .{'' if public else ' --private'}"
         raise UserError(
             f"{folder} is written, but the upload failed ({first_line(error)}). Check that the "
-            f"token may write to {repo}, then run: hf upload {repo} {shlex.quote(str(folder))} ."
-            + " --private"
-            * (not public)
+            f"token may write to {repo}, then run: {retry}"
         ) from None
     return str(address)

@@ -11,7 +11,6 @@ from budgetlm.exporting.checks import check_logits
 from budgetlm.io.logs import logs_from
 from budgetlm.model.architecture import ModelSpec
 from budgetlm.model.encoder import LanguageModel
-from budgetlm.objective.replaced.model import DetectingModel
 
 FILE = "onnx/model.onnx"
 _INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
@@ -24,17 +23,16 @@ class _Graph(nn.Module):
         self.model = model
 
     def forward(
-        self, ids: Tensor, mask: Tensor, segments: Tensor | None = None
+        self, ids: Tensor, attention_mask: Tensor, segments: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        states = self.model.encoder(ids, mask.bool(), segments)
-        read = states
-        if isinstance(self.model, DetectingModel):
-            read, _ = self.model.states(ids, mask.bool(), segments)
+        states = read = self.model.encoder(ids, attention_mask, segments)
+        if not self.model.head_reads_encoder:
+            read, _ = self.model.states(ids, attention_mask, segments)
         return states, self.model.head(read, self.model.encoder.embedding.table)
 
 
 def write_onnx(folder: Path, model: LanguageModel, spec: ModelSpec) -> float:
-    """Returns the largest difference in a logit between ONNX Runtime and the model."""
+    """Write the graph, and return the largest difference between its logits and the model's."""
     import onnxruntime
 
     names = _INPUTS[: 3 if spec.embedding.reads_segments else 2]

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import torch
 import transformers
@@ -10,8 +11,48 @@ from torch import Tensor
 
 from budgetlm.data.tokenizer import SpecialIds
 from budgetlm.model.architecture import ModelSpec
+from budgetlm.model.assembly import assemble
+from budgetlm.model.component import every_key
+from budgetlm.model.embedding import Lookup
+from budgetlm.model.ffn import Dense, Gated
+from budgetlm.model.head import Tied
+from budgetlm.model.mixer import Attention
+from budgetlm.model.position import Learned, Rotary
+from budgetlm.model.residual import Post, Pre
+from budgetlm.model.site import Init
+from budgetlm.model.stack import Sequential
+from budgetlm.objective.language import LanguageObjective
+from budgetlm.spec import Spec
 
 Weights = Mapping[str, Tensor]
+Slots = dict[str, tuple[Spec, list[str]]]
+"""Each slot's canonical component, and its free keys.
+
+A key is free if the class's configuration has it too, or if it changes no output.
+"""
+
+_FREE_KEYS = ("depth", "ffn_width", "heads", "head_dim", "length", "vocab_size", "bias", "dropout")
+_SHARED_SLOTS: Slots = {
+    "init": (Init(), ["std", "fan_in", "zero_outputs"]),
+    "mixer": (Attention(), ["qk_centre"]),
+    "stack": (Sequential(), ["sparse_last"]),
+    "head": (Tied(transform=True), ["bias"]),
+}
+_BERT_SLOTS: Slots = {
+    **_SHARED_SLOTS,
+    "embedding": (Lookup(), ["segments"]),
+    "position": (Learned(), []),
+    # BERT's head shares the blocks' activation, and ours is always GELU.
+    "ffn": (Dense(activation="gelu"), []),
+    "residual": (Post(), ["eps"]),
+}
+_MODERNBERT_SLOTS: Slots = {
+    **_SHARED_SLOTS,
+    "embedding": (Lookup(), []),
+    "position": (Rotary(), ["base"]),
+    "ffn": (Gated(), ["activation"]),
+    "residual": (Pre(first_norm=False), ["eps"]),
+}
 
 # From the start of one of our names to the start of theirs, outside and inside a block.
 _BERT = {
@@ -50,32 +91,30 @@ _THEIRS = ("gelu", "linear", "relu", "relu2", "sigmoid", "silu")
 _NAME = re.compile(r"(?:encoder\.stack\.blocks\.(\d+)\.)?(.+)\.(weight|bias)")
 
 
-class Stock(NamedTuple):
+class StockExport(NamedTuple):
+    """The configuration and weights of a model that a transformers class equals."""
+
+    architecture: str
     config: Any
     weights: dict[str, Tensor]
     """A parameter of theirs that is not here is tied, or is a bias or segment table of zeros."""
 
-    def model(self) -> Any:
-        model = transformers.AutoModelForMaskedLM.from_config(self.config)
+    def save(self, folder: Path) -> None:
+        model = getattr(transformers, self.architecture)(self.config)
         parameters = dict(model.named_parameters(remove_duplicate=False))
         with torch.no_grad():
             for parameter in parameters.values():
                 parameter.zero_()
             for name, weight in self.weights.items():
                 parameters[name].copy_(weight)
-        return model
+        model.save_pretrained(folder)
 
 
-def stock_equal(spec: ModelSpec, weights: Weights, special: SpecialIds) -> Stock | None:
-    plain = spec.mixer.kind == "attention" and not spec.mixer.qk_norm and not spec.layers
-    plain &= spec.heads * spec.head_dim == spec.width and spec.stack.kind == "sequential"
-    plain &= (
-        spec.embedding.kind == "lookup" and spec.embedding.norm and not spec.embedding.neighbours
-    )
-    plain &= not spec.embedding.align_pairs and not getattr(spec.embedding, "rescale", False)
-    plain &= spec.head.kind == "tied" and spec.head.transform
-    plain &= spec.residual.norm == "layer" and not spec.init.unit_tables
-    if spec.causal or spec.generator or not plain:
+def stock_export(
+    spec: ModelSpec, objective: LanguageObjective, weights: Weights, special: SpecialIds
+) -> StockExport | None:
+    """Convert the model to the transformers class that it equals, or return None if none does."""
+    if type(objective).assemble is not assemble:
         return None
     sizes = {
         "vocab_size": spec.vocab_size,
@@ -86,14 +125,28 @@ def stock_equal(spec: ModelSpec, weights: Weights, special: SpecialIds) -> Stock
         "max_position_embeddings": spec.length,
         "pad_token_id": special.pad,
     }
-    return _bert(spec, weights, sizes) or _modernbert(spec, weights, sizes, special)
+    if _is_canonical(spec, _BERT_SLOTS):
+        return _bert(spec, weights, sizes)
+    if _is_canonical(spec, _MODERNBERT_SLOTS) and cast(Gated, spec.ffn).activation in _THEIRS:
+        return _modernbert(spec, weights, sizes, special)
+    return None
 
 
-def _bert(spec: ModelSpec, weights: Weights, sizes: dict[str, int]) -> Stock | None:
-    if (spec.residual.kind, spec.position.kind) != ("post", "learned"):
-        return None
-    if spec.ffn.kind != "dense" or spec.ffn.activation != "gelu":
-        return None  # BERT's head shares the blocks' activation, and ours is always GELU
+def _is_canonical(spec: ModelSpec, slots: Slots) -> bool:
+    """Compare a spec with the canonical one, which takes from it only the keys that are free.
+
+    Every other key must have its default, so one that is added later is not stock until it is
+    listed here.
+    """
+    canonical: dict[str, Any] = {key: getattr(spec, key) for key in _FREE_KEYS}
+    canonical["width"] = spec.heads * spec.head_dim
+    for slot, (component, free) in slots.items():
+        own = dict(getattr(spec, slot))
+        canonical[slot] = component.model_copy(update={key: own.get(key) for key in free})
+    return every_key(spec) == every_key(ModelSpec.model_construct(**canonical))
+
+
+def _bert(spec: ModelSpec, weights: Weights, sizes: dict[str, int]) -> StockExport:
     config = transformers.BertConfig(
         **sizes,
         layer_norm_eps=spec.residual.eps,
@@ -105,24 +158,22 @@ def _bert(spec: ModelSpec, weights: Weights, sizes: dict[str, int]) -> Stock | N
         halves = parted.pop(name).chunk(2)
         for part, half in zip((".key.", ".value."), halves, strict=True):
             parted[name.replace(".key_value.", part)] = half
-    return Stock(config, dict(_renamed(parted, _BERT, "bert.encoder.layer")))
+    renamed = dict(_renamed(parted, _BERT, "bert.encoder.layer"))
+    return StockExport("BertForMaskedLM", config, renamed)
 
 
 def _modernbert(
     spec: ModelSpec, weights: Weights, sizes: dict[str, int], special: SpecialIds
-) -> Stock | None:
-    if spec.residual.kind != "pre" or spec.position.kind != "rotary" or spec.ffn.kind != "gated":
-        return None
-    if spec.residual.first_norm or spec.embedding.segments or spec.ffn.activation not in _THEIRS:
-        return None
-    rotation = {"rope_type": "default", "rope_theta": spec.position.base}
+) -> StockExport:
+    base = cast(Rotary, spec.position).base
+    rotation = {"rope_type": "default", "rope_theta": base}
     config = transformers.ModernBertConfig(
         **sizes,
         **dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), spec.bias),
         **dict.fromkeys(("embedding_dropout", "attention_dropout", "mlp_dropout"), spec.dropout),
         **dict.fromkeys(("bos_token_id", "cls_token_id"), special.cls),
         **dict.fromkeys(("eos_token_id", "sep_token_id"), special.sep),
-        hidden_activation=spec.ffn.activation,
+        hidden_activation=cast(Gated, spec.ffn).activation,
         norm_eps=spec.residual.eps,
         decoder_bias="head.bias" in weights,
         classifier_pooling="mean",
@@ -130,12 +181,13 @@ def _modernbert(
         rope_parameters={"full_attention": rotation, "sliding_attention": dict(rotation)},
     )
     # transformers 4 reads these instead, and would silently take other values without them.
-    config.global_attn_every_n_layers, config.global_rope_theta = 1, spec.position.base
+    config.global_attn_every_n_layers, config.global_rope_theta = 1, base
     joined = dict(weights)
     for name in [name for name in weights if ".query." in name]:
         parts = joined.pop(name), joined.pop(name.replace(".query.", ".key_value."))
         joined[name.replace(".query.", ".query_key_value.")] = torch.cat(parts)
-    return Stock(config, dict(_renamed(joined, _MODERNBERT, "model.layers")))
+    renamed = dict(_renamed(joined, _MODERNBERT, "model.layers"))
+    return StockExport("ModernBertForMaskedLM", config, renamed)
 
 
 def _renamed(weights: Weights, names: dict[str, str], blocks: str) -> Iterator[tuple[str, Tensor]]:

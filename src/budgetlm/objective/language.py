@@ -37,6 +37,15 @@ class LanguageObjective(ObjectiveKind):
 
     assemble: ClassVar[Callable[[ModelSpec], LanguageModel]] = staticmethod(assemble)
     """Builds the model. An export copies this function, so it may need nothing but torch."""
+    export_classes: ClassVar[dict[str, str]] = {}
+    """More classes for an export, such as `{"AutoModelForPreTraining": "package.module.Class"}`.
+
+    The module's file is copied into the export, beside `modeling_budgetlm.py`.
+    """
+    card_title: ClassVar[str] = ""
+    """What an export's model card calls the model, in place of `KIND language model`."""
+    card_note: ClassVar[str] = ""
+    """A paragraph of Markdown for the model card."""
 
     candidates: Annotated[int, Field(ge=0, le=2**24)] = 0
     """Train on a softmax over the step's targets and about this many tokens more; 0 for all.

@@ -1,5 +1,6 @@
 """transformers' heads on an encoder that budgetlm trained (MIT licence)."""
 
+import copy
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,9 +12,9 @@ from transformers.loss import loss_utils
 from transformers.utils import can_return_tuple
 
 from .configuration_budgetlm import BudgetLMConfig
-from .layers_budgetlm import KINDS, Block, assemble  # type: ignore[import-not-found]
+from .layers_budgetlm import ASSEMBLE, KINDS, Block  # type: ignore[import-not-found]
 
-_NAMED = {"return_dict": True}
+NAMED = {"return_dict": True}
 
 
 def _revived(value: Any, slot: str = "") -> Any:
@@ -25,15 +26,17 @@ def _revived(value: Any, slot: str = "") -> Any:
     return kind(**{name: _revived(inner, name) for name, inner in value.items()})
 
 
-def _assembled(config: BudgetLMConfig) -> Any:
+def spec_of(config: BudgetLMConfig) -> Any:
+    """Make the spec from which `ASSEMBLE` builds the model."""
     changes = {"vocab_size": config.vocab_size, "dropout": config.hidden_dropout_prob}
-    return assemble(_revived((config.encoder_spec or {}) | changes))
+    return _revived((config.encoder_spec or {}) | changes)
 
 
 class BudgetLMPreTrainedModel(PreTrainedModel):
     config_class = BudgetLMConfig
     base_model_prefix = "model"
-    _keys_to_ignore_on_load_unexpected = [r"^(head|generator|detector)\."]  # noqa: RUF012
+    # Each class takes only the weights that it needs from those that pretraining had.
+    _keys_to_ignore_on_load_unexpected = [r"^(?!(model|encoder|classifier)\.)"]  # noqa: RUF012
     # Losses are means over one batch. Without this, Trainer would not average accumulated ones.
     accepts_loss_kwargs = False
 
@@ -50,7 +53,7 @@ class BudgetLMPreTrainedModel(PreTrainedModel):
 class BudgetLMModel(BudgetLMPreTrainedModel):
     def __init__(self, config: BudgetLMConfig) -> None:
         super().__init__(config)
-        self.encoder = _assembled(config).encoder
+        self.encoder = ASSEMBLE(spec_of(config)).encoder
         self.post_init()
 
     @can_return_tuple
@@ -70,11 +73,10 @@ class BudgetLMModel(BudgetLMPreTrainedModel):
         hooks = [
             b.register_forward_pre_hook(lambda _, given: layers.append(given[0])) for b in blocks
         ]
-        real = None if attention_mask is None else attention_mask.bool()
         if token_type_ids is None and self.encoder.embedding.alignment is not None:
             token_type_ids = _token_types(input_ids, self.config)
         try:
-            states = self.encoder(input_ids, real, token_type_ids)
+            states = self.encoder(input_ids, attention_mask, token_type_ids)
         finally:
             for hook in hooks:
                 hook.remove()
@@ -85,12 +87,32 @@ class _WithHead(BudgetLMPreTrainedModel):
     def __init__(self, config: BudgetLMConfig) -> None:
         super().__init__(config)
         self.model = BudgetLMModel(config)
-        whole = _assembled(config)
-        self.head, self.generator = whole.head, getattr(whole, "generator", None)
+        # The pretrained model hands its parts to this one, so that their weights keep their names.
+        self.shell = shell = ASSEMBLE(spec_of(config))
+        shell.encoder = None
+        buffers = dict(shell.named_buffers(recurse=False))
+        parts = dict(shell.named_children()) | dict(shell.named_parameters(recurse=False))
+        self.part_names = [*parts, *buffers]
+        for name, part in parts.items():
+            setattr(self, name, part)
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer)
+        for name in self.part_names:
+            setattr(shell, name, None)
         self.post_init()
 
+    def token_logits(self, hidden: Tensor, *inputs: Tensor | None) -> Tensor:
+        """Apply the head to the encoder's states, or to whatever it read in pretraining."""
+        if not self.shell.head_reads_encoder:
+            whole = copy.deepcopy(self.shell)
+            whole.encoder = self.model.encoder
+            for name in self.part_names:
+                setattr(whole, name, getattr(self, name))
+            hidden, _ = whole.states(*inputs)
+        return self.head(hidden, self.model.encoder.embedding.table)
+
     def set_input_embeddings(self, table: nn.Module) -> None:
-        """The head's own parameters have an entry for each token. New ones start at the mean."""
+        """Also resize the head's parameters. The entries of new tokens start at the mean."""
         super().set_input_embeddings(table)
         size = len(table.get_parameter("weight"))
         for name, old in list(self.head.named_parameters(recurse=False)):
@@ -100,7 +122,7 @@ class _WithHead(BudgetLMPreTrainedModel):
 
 
 class BudgetLMForMaskedLM(_WithHead):
-    """After replaced-token detection, it is the generator and not the encoder that fills masks."""
+    """Fills masks as the model did in pretraining."""
 
     @can_return_tuple
     def forward(
@@ -111,17 +133,13 @@ class BudgetLMForMaskedLM(_WithHead):
         labels: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | _NAMED)
-        states, encoder = found.last_hidden_state, self.model.encoder
-        if self.generator is not None:
-            real = None if attention_mask is None else attention_mask.bool()
-            states, _ = self.generator(*encoder.embed(input_ids, real, token_type_ids), None)
-        logits = self.head(states, encoder.embedding.table)
+        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
+        logits = self.token_logits(found[0], input_ids, attention_mask, token_type_ids)
         return modeling_outputs.MaskedLMOutput(_loss(logits, labels), logits, found.hidden_states)
 
 
 class BudgetLMForCausalLM(_WithHead, GenerationMixin):
-    """It keeps no cache, so generating reads the whole text again for each token."""
+    """Predicts the next token. Without a cache, generating reads the whole text for each one."""
 
     @classmethod
     def _supports_default_dynamic_cache(cls) -> bool:
@@ -141,32 +159,10 @@ class BudgetLMForCausalLM(_WithHead, GenerationMixin):
         labels: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | _NAMED)
-        logits = self.head(found.last_hidden_state, self.model.encoder.embedding.table)
+        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
+        logits = self.token_logits(found[0], input_ids, attention_mask, token_type_ids)
         loss = None if labels is None else _loss(logits[:, :-1], labels[:, 1:])
         return modeling_outputs.CausalLMOutput(loss, logits, found.hidden_states)
-
-
-class BudgetLMForPreTraining(BudgetLMPreTrainedModel):
-    """After replaced-token detection: for each token, the logit that it is not the original."""
-
-    def __init__(self, config: BudgetLMConfig) -> None:
-        super().__init__(config)
-        self.model = BudgetLMModel(config)
-        self.detector = _assembled(config).detector
-        self.post_init()
-
-    @can_return_tuple
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        token_type_ids: Tensor | None = None,
-        **options: Any,
-    ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | _NAMED)
-        logits = self.detector(found.last_hidden_state).squeeze(-1)
-        return modeling_outputs.TokenClassifierOutput(None, logits, found.hidden_states)
 
 
 class _WithClassifier(BudgetLMPreTrainedModel):
@@ -178,7 +174,7 @@ class _WithClassifier(BudgetLMPreTrainedModel):
 
 
 class BudgetLMForSequenceClassification(_WithClassifier):
-    """Classifies the mean state of the real tokens: pretraining gives the first no special role."""
+    """Classifies the mean of the tokens' states: pretraining gives the first no special role."""
 
     @can_return_tuple
     def forward(
@@ -189,9 +185,9 @@ class BudgetLMForSequenceClassification(_WithClassifier):
         labels: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | _NAMED)
-        real = (torch.ones_like(input_ids) if attention_mask is None else attention_mask)[..., None]
-        logits = self.classifier((found.last_hidden_state * real).sum(1) / real.sum(1).clamp(min=1))
+        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
+        kept = (torch.ones_like(input_ids) if attention_mask is None else attention_mask)[..., None]
+        logits = self.classifier((found.last_hidden_state * kept).sum(1) / kept.sum(1).clamp(min=1))
         loss = None
         if labels is not None:
             loss = loss_utils.ForSequenceClassificationLoss(labels, logits, self.config)
@@ -208,7 +204,7 @@ class BudgetLMForTokenClassification(_WithClassifier):
         labels: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | _NAMED)
+        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
         logits = self.classifier(found.last_hidden_state)
         loss = _loss(logits, labels)
         return modeling_outputs.TokenClassifierOutput(loss, logits, found.hidden_states)
@@ -225,14 +221,14 @@ class BudgetLMForQuestionAnswering(_WithClassifier):
         end_positions: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | _NAMED)
+        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
         start, end = self.classifier(found.last_hidden_state).movedim(-1, 0).contiguous()
         loss = loss_utils.ForQuestionAnsweringLoss(start, end, start_positions, end_positions)
         return modeling_outputs.QuestionAnsweringModelOutput(loss, start, end, found.hidden_states)
 
 
 def _token_types(ids: Tensor, config: BudgetLMConfig) -> Tensor:
-    """For code that passes none: 1 in the second text of `[CLS] first [SEP] second [SEP]`."""
+    """Mark the second text of `[CLS] first [SEP] second [SEP]`, for code that passes no types."""
     ends = (ids == config.sep_token_id).long()
     is_pair = (ids[:, :1] == config.cls_token_id) & (ends.sum(1, keepdim=True) == 2)
     return (is_pair & (ends.cumsum(1) - ends == 1)).long()

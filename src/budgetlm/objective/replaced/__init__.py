@@ -34,6 +34,16 @@ class Replaced(Masking):
     model_keys: ClassVar[dict[str, Any]] = {"generator": {}}
     loss_name: ClassVar[str] = "Generator loss"
     assemble: ClassVar[Callable[[ModelSpec], LanguageModel]] = staticmethod(assemble_detector)
+    export_classes: ClassVar[dict[str, str]] = {
+        "AutoModelForPreTraining": (
+            "budgetlm.exporting.remote.modeling_detector.BudgetLMForPreTraining"
+        )
+    }
+    card_title: ClassVar[str] = "replaced-token detector"
+    card_note: ClassVar[str] = (
+        "Its small generator fills the masks, and the validation loss is the generator's. "
+        "`AutoModel` and the task classes load the encoder."
+    )
 
     kind: Literal["replaced"] = "replaced"
     weight: Positive = 50.0
