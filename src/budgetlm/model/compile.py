@@ -2,23 +2,30 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from importlib.util import find_spec
-from typing import Literal
+from typing import Any, Literal
 
 import torch
+from torch import nn
 
 from budgetlm.model.block import Block
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.runtime.private_apis import has_compiled_graphs
 
 
-def compile_model(model: LanguageModel, backend: str = "inductor") -> None:
+def compiled_methods(model: LanguageModel) -> list[tuple[nn.Module, str]]:
+    """List the methods that are each compiled as one graph, by module and name."""
+    blocks = [module for module in model.modules() if isinstance(module, Block)]
+    methods = [(block, method) for block in blocks for method in ("forward", "forward_at")]
+    return [*methods, (model.head, "loss")]
+
+
+def compile_model(model: LanguageModel, backend: str | Callable[..., Any] = "inductor") -> None:
     """Compile each block and the head's loss on first use. No parameter changes its name."""
     # Graphs of an earlier model in this process would count against the recompilation limit.
     torch.compiler.reset()
-    blocks = [module for module in model.modules() if isinstance(module, Block)]
-    pieces = [(block, method) for block in blocks for method in ("forward", "forward_at")]
-    for module, method in [*pieces, (model.head, "loss")]:
+    for module, method in compiled_methods(model):
         eager = getattr(module, method)
         setattr(
             module, method, torch.compile(eager, backend=backend, fullgraph=True, dynamic=False)
