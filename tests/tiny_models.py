@@ -2,15 +2,29 @@
 
 from functools import cache
 
-import numpy as np
+import pytest
 import torch
 
-from budgetlm.objective.examples import Inputs, Vocabulary
-from budgetlm.recipe.description import sized_recipe
-from budgetlm.recipe.files import load_table, shipped_recipes
-from tiny import TINY
+from budgetlm.recipe.files import shipped_recipes
+from budgetlm.testing import models
+from budgetlm.testing.models import VOCABULARY as VOCABULARY
 
-VOCABULARY = Vocabulary(size=64, mask=3, special=(0, 1, 2, 3))
+SLOTS = ("embedding", "position", "mixer", "ffn", "residual", "stack", "head")
+COVERING = [
+    *("default", "bert", "crammed", "electra", "shapes/petty/41m-l2"),
+    *("variants/factorised-tied", "variants/adaptive-softmax", "variants/mixture-of-softmaxes"),
+    *("variants/relative", "variants/alibi", "variants/rezero", "variants/fixup"),
+    *("variants/dynamic-conv", "variants/synthesizer-dense-plus", "variants/weighted"),
+    *("variants/mamba", "variants/hybrid", "variants/moe", "variants/switch"),
+    *("variants/product-keys", "variants/block-sharing", "variants/universal"),
+    *("variants/evolved", "variants/funnel", "variants/transparent"),
+]
+"""Shipped recipes that between them use every kind."""
+
+RECIPE_CASES = [
+    pytest.param(name, marks=[] if name in COVERING else [pytest.mark.matrix])
+    for name in shipped_recipes()
+]
 
 
 def tiny_recipe(name, **changes):
@@ -23,42 +37,38 @@ def _unchanged(name):
 
 
 def _sized(name, changes):
-    pinned = load_table(name)["model"].keys() & {"ffn_width", "head_dim"}
-    sizes = {f"model.{key}": 16 for key in pinned} | {"model.vocab_size": 64}
-    sizes["model.depth"] = 4 if name.startswith("variants/") else 3  # room for any stack
-    return sized_recipe(name, TINY | sizes | changes)
+    depth = {} if name.startswith("variants/") else {"model.depth": 3}
+    return models.tiny_recipe(name, depth | changes)
 
 
 @cache
 def unlike_recipes():
-    """The shipped recipes, without those that shrink to the very same model and objective."""
+    """List the shipped recipes, without those that shrink to the same model and objective.
+
+    This takes seconds, so call it inside a test and not at collection.
+    """
     first = {}
-    for name in shipped_recipes():
+    for name in [*COVERING, *shipped_recipes()]:
         recipe = tiny_recipe(name)
         first.setdefault(recipe.model_dump_json(include={"model", "objective", "optim"}), name)
     return list(first.values())
 
 
+def skip_if_repeated(name):
+    if name not in COVERING and name not in unlike_recipes():
+        pytest.skip("shrinks to the same model as another recipe")
+
+
 def tiny_model(name, **changes):
-    """With every weight disturbed, since a branch that starts at zero would hide its faults."""
-    torch.manual_seed(0)
-    model = tiny_recipe(name, **changes).build_model()
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += 0.1 * torch.randn_like(parameter)
-    return model.eval()
+    return models.random_model(tiny_recipe(name, **changes))
 
 
 def examples(name):
-    rows = np.random.default_rng(0).integers(4, 64, (4, 32))
-    return tiny_recipe(name).objective.examples(rows, VOCABULARY, seed=0, first_index=0)
+    return models.random_examples(tiny_recipe(name))
 
 
 def training_loss(name, model, batch):
-    objective = tiny_recipe(name).objective
-    inputs = Inputs(batch, None, objective.noise(batch.ids.shape, 0, 0))
-    summed, others = objective.losses(model, inputs.to(next(model.parameters()).device))
-    return sum(others, summed)
+    return models.training_loss(tiny_recipe(name), model, batch)
 
 
 def first_block(name, **changes):
@@ -66,13 +76,13 @@ def first_block(name, **changes):
 
 
 def projections(attention, x):
-    """The queries, keys and values (length, heads, head_dim) of one row."""
+    """Return the queries, keys and values (length, heads, head_dim) of one sequence."""
     parts = attention.query(x), *attention.key_value(x).chunk(2, dim=-1)
     return [part.unflatten(-1, attention.head_shape) for part in parts]
 
 
 def plain_attention(attention, x, bias=0):
-    """Each head's output (length, heads, head_dim) for one row, by the textbook."""
+    """Return each head's output (length, heads, head_dim) for one sequence, by the textbook."""
     query, key, value = projections(attention, x)
     logits = torch.einsum("qhd,khd->hqk", query, key) / query.shape[-1] ** 0.5 + bias
     return torch.einsum("hqk,khd->qhd", logits.softmax(-1), value)

@@ -33,9 +33,9 @@ def embed(folder, trust, expected):
     inputs = tokenizer(expected["texts"], padding=True, return_tensors="pt")
     found = model(**inputs, output_hidden_states=True)
     assert len(found.hidden_states) == model.config.num_hidden_layers + 1
-    real = inputs["attention_mask"][..., None]
+    kept = inputs["attention_mask"][..., None]
     means = torch.tensor(expected["means"])
-    assert_close((found.last_hidden_state * real).sum(1) / real.sum(1), means, **CLOSE)
+    assert_close((found.last_hidden_state * kept).sum(1) / kept.sum(1), means, **CLOSE)
     sentences = SentenceTransformer(folder, device="cpu", **trust)
     assert_close(sentences.encode(expected["texts"], convert_to_tensor=True), means, **CLOSE)
     assert np.isfinite(sentences.encode("red apple " * 500)).all()
@@ -68,7 +68,7 @@ def add_tokens(folder, trust, expected):
 
 def fine_tune(folder, trust, expected):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **trust)
-    rows = [tokenizer(text) for text in expected["texts"]]
+    encoded = [tokenizer(text) for text in expected["texts"]]
     tasks = {
         "SequenceClassification": lambda n, ids: {"labels": n},
         "TokenClassification": lambda n, ids: {"labels": [each % 2 for each in ids]},
@@ -78,7 +78,7 @@ def fine_tune(folder, trust, expected):
         auto = getattr(transformers, f"AutoModelFor{task}")
         transformers.set_seed(0)
         model = auto.from_pretrained(folder, **trust)
-        data = [dict(row) | labels(n, row["input_ids"]) for n, row in enumerate(rows)]
+        data = [dict(each) | labels(n, each["input_ids"]) for n, each in enumerate(encoded)]
         collate = transformers.DataCollatorForTokenClassification(tokenizer)
         with tempfile.TemporaryDirectory() as out:
             arguments = transformers.TrainingArguments(
@@ -107,15 +107,17 @@ def run_onnx(folder, trust, expected):
         texts = expected["texts"] * copies
         inputs = tokenizer(texts, padding="max_length", max_length=length, return_tensors="np")
         (states,) = session.run(["last_hidden_state"], dict(inputs))
-        real = inputs["attention_mask"][..., None]
-        means = (states * real).sum(1) / real.sum(1)
+        kept = inputs["attention_mask"][..., None]
+        means = (states * kept).sum(1) / kept.sum(1)
         np.testing.assert_allclose(means, expected["means"] * copies, **CLOSE)
 
 
 if __name__ == "__main__":
+    done = {}
     for folder in sys.argv[1:]:
         expected = json.loads(Path(f"{folder}.json").read_text())
         uses = [fill_mask, embed, read_long_input, add_tokens, fine_tune]
-        for use in uses + [run_onnx] * expected["onnx"]:
+        for use in [*uses, run_onnx] if expected["onnx"] else uses:
             use(folder, {"trust_remote_code": expected["remote_code"]}, expected)
-            print("passed", Path(folder).name, use.__name__, flush=True)
+            done.setdefault(Path(folder).name, []).append(use.__name__)
+    print(json.dumps(done))

@@ -13,10 +13,13 @@ from huggingface_hub import ModelCard
 import budgetlm
 from budgetlm import UserError
 from budgetlm.data.tokenizer import special_ids
-from budgetlm.exporting import stock
+from budgetlm.exporting import custom, stock
+from budgetlm.objective.language import LanguageObjective
 from evaluation import toy
 from tiny import TINY
-from tiny_models import unlike_recipes
+from tiny_models import RECIPE_CASES, skip_if_repeated
+
+pytestmark = pytest.mark.slow
 
 STOCK = {"bert": "BertForMaskedLM", "portable": "ModernBertForMaskedLM"}
 OWN = "BudgetLMForMaskedLM"
@@ -32,10 +35,11 @@ def largest_difference(run, out):
     return (loaded(ids).logits - budgetlm.load_run(run).load_model().logits(ids)).abs().max()
 
 
-@pytest.mark.parametrize("name", unlike_recipes())
+@pytest.mark.parametrize("name", RECIPE_CASES)
 def test_every_recipe_exports_and_needs_remote_code_only_without_a_stock_equal(
     name, run_of, tmp_path
 ):
+    skip_if_repeated(name)
     done = budgetlm.export(run := run_of(name), tmp_path)
     own = "BudgetLMForCausalLM" if "petty" in name else OWN
     assert done.architecture == STOCK.get(name.rpartition("/")[2], own)
@@ -74,6 +78,34 @@ def test_a_causal_export_generates_as_the_run_would_and_takes_new_tokens(run_of,
     loaded.resize_token_embeddings(size + 2)
     assert loaded(torch.tensor([[size + 1]])).logits.shape[-1] == size + 2
     assert ModelCard.load(tmp_path / "README.md").data.pipeline_tag == "text-generation"
+
+
+def test_a_detector_exports_with_its_generator_and_its_own_class(run_of, tmp_path):
+    import transformers
+
+    budgetlm.export(run := run_of("electra"), tmp_path)
+    model, ids = budgetlm.load_run(run).load_model(), torch.randint(64, (2, 9))
+    loaded, report = transformers.AutoModelForPreTraining.from_pretrained(
+        tmp_path, trust_remote_code=True, output_loading_info=True
+    )
+    assert not report["missing_keys"] and not report["unexpected_keys"]
+    torch.testing.assert_close(loaded(ids).logits, model.detect(ids)[0])
+    filling = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path, trust_remote_code=True)
+    filling(ids, labels=ids).loss.backward()
+    assert filling.generator.narrow.weight.grad.any()
+    card = (tmp_path / "README.md").read_text()
+    assert "A replaced-token detector" in card and "small generator" in card
+
+
+def test_code_that_cannot_be_copied_or_run_leaves_nothing(tiny_run, tmp_path, monkeypatch):
+    source = custom.model_source
+    monkeypatch.setattr(custom, "model_source", lambda *given: source(*given) + "absent\n")
+    with pytest.raises(UserError, match="NameError: name 'absent' is not defined"):
+        budgetlm.export(tiny_run, tmp_path / "out")
+    monkeypatch.setattr(LanguageObjective, "assemble", staticmethod(lambda spec: spec.build()))
+    with pytest.raises(UserError, match="cannot copy <lambda>"):
+        budgetlm.export(tiny_run, tmp_path / "new" / "out")
+    assert not list(tmp_path.iterdir())
 
 
 def answers_of(folder):
@@ -117,7 +149,9 @@ def test_real_clients_use_an_export_without_budgetlm(tiny_run, run_of, tmp_path)
         text=True,
     )
     assert client.returncode == 0, client.stderr[-3000:]
-    assert client.stdout.count("passed") == 17
+    uses = ["fill_mask", "embed", "read_long_input", "add_tokens", "fine_tune"]
+    expected = {"default": [*uses, "run_onnx"], "portable": uses, "bert": [*uses, "run_onnx"]}
+    assert json.loads(client.stdout.splitlines()[-1]) == expected
 
 
 @pytest.mark.parametrize("fault", ["swapped weights", "padding"])
@@ -181,9 +215,9 @@ def test_pairs_are_aligned_through_an_export_even_without_token_types(tiny_run, 
     inputs = tokenizer(*texts, padding=True, return_tensors="pt")
     ids, mask, types = (inputs[key] for key in ("input_ids", "attention_mask", "token_type_ids"))
     encoder = budgetlm.load_run(tiny_run).load_model().encoder
-    ours, real = encoder(ids, mask.bool(), types), mask.bool()
-    assert (ours - encoder(ids, real))[real].abs().max() > 0.1
-    torch.testing.assert_close(loaded(**inputs)[0][real], ours[real])
-    torch.testing.assert_close(loaded(ids, mask)[0][real], ours[real])
+    ours, kept = encoder(ids, mask.bool(), types), mask.bool()
+    assert (ours - encoder(ids, kept))[kept].abs().max() > 0.1
+    torch.testing.assert_close(loaded(**inputs)[0][kept], ours[kept])
+    torch.testing.assert_close(loaded(ids, mask)[0][kept], ours[kept])
     loaded.resize_token_embeddings((size := loaded.config.vocab_size) + 1, mean_resizing=False)
     assert loaded(ids.masked_fill(types > 0, size), mask, types)[0].isfinite().all()

@@ -11,6 +11,8 @@ from huggingface_hub import constants
 import budgetlm
 from budgetlm import UserError
 
+pytestmark = pytest.mark.slow
+
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):

@@ -1,47 +1,50 @@
 """Kinds together: each combination is refused as it loads, or it works."""
 
 import random
-import re
-from pathlib import Path
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-import budgetlm
 from budgetlm import UserError
+from budgetlm.io.validation import kind_of, specs_in
 from budgetlm.model.architecture import ModelSpec
 from budgetlm.objective.examples import Inputs
-from budgetlm.recipe.messages import _kind, _specs
-from tiny_models import VOCABULARY, tiny_model, tiny_recipe, unlike_recipes
+from budgetlm.recipe import Recipe
+from budgetlm.testing.contract import check_documents
+from budgetlm.testing.models import random_model
+from tiny_models import COVERING, SLOTS, VOCABULARY, tiny_recipe
 
-SLOTS = ("embedding", "position", "mixer", "ffn", "residual", "stack", "head")
-KINDS = {slot: list(_specs(ModelSpec.model_fields[slot].annotation)) for slot in SLOTS}
+KINDS = {slot: list(specs_in(ModelSpec.model_fields[slot].annotation)) for slot in SLOTS}
 
 
-def drawn(dice):
-    """Changes to `vanilla` that load, with any kind in every slot."""
+def random_recipe(rng):
+    """Change `vanilla` until it loads, with any kind in every slot."""
     while True:
-        changes = {f"model.{slot}.kind": _kind(dice.choice(KINDS[slot])) for slot in SLOTS}
-        changes["objective.kind"] = dice.choice(["masked", "causal", "replaced"])
-        changes |= {"model.depth": dice.choice([2, 4]), "model.bias": dice.random() < 0.5}
-        changes["optim.kind"] = dice.choice(["adafactor", "adamw", "muon"])
+        changes = {f"model.{slot}.kind": kind_of(rng.choice(KINDS[slot])) for slot in SLOTS}
+        changes["objective.kind"] = rng.choice(["masked", "causal", "replaced"])
+        changes |= {"model.depth": rng.choice([2, 4]), "model.bias": rng.random() < 0.5}
+        changes["optim.kind"] = rng.choice(["adafactor", "adamw", "muon"])
         if changes["model.position.kind"] == "relative_bias":
-            changes["model.position.shared"] = dice.random() < 0.5
+            changes["model.position.shared"] = rng.random() < 0.5
         if changes["model.mixer.kind"] == "synthesizer":
-            changes["model.mixer.logits"] = dice.choice(["dense", "random", "factorised"])
-            changes["model.mixer.blend"] = dice.choice(["alone", "plus", "plus_alpha"])
+            changes["model.mixer.logits"] = rng.choice(["dense", "random", "factorised"])
+            changes["model.mixer.blend"] = rng.choice(["alone", "plus", "plus_alpha"])
         if changes["model.mixer.kind"] == "convolution":
-            changes["model.mixer.dynamic"] = dice.random() < 0.5
+            changes["model.mixer.dynamic"] = rng.random() < 0.5
         try:
-            return tiny_recipe("vanilla", **changes), tiny_model("vanilla", **changes)
+            return tiny_recipe("vanilla", **changes)
         except UserError:
             continue
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize(
+    "seed", [*range(10), *(pytest.param(n, marks=pytest.mark.slow) for n in range(10, 60))]
+)
 def test_whatever_loads_takes_a_step_and_ignores_padding_and_the_future(seed):
-    recipe, model = drawn(random.Random(seed))
+    recipe = random_recipe(random.Random(seed))
+    check_documents(recipe)
+    model = random_model(recipe)
     ids, objective = torch.randint(4, 64, (2, 32)), recipe.objective
     attention_mask = torch.arange(32) < torch.tensor([[32], [13]])
     close = {"atol": 1e-4, "rtol": 1e-4}
@@ -90,23 +93,15 @@ def test_what_cannot_work_is_refused_with_its_fix(name, changes, fix):
         tiny_recipe(name, **changes)
 
 
-def test_a_synthesizer_limits_the_rows_and_relative_positions_do_not():
+def test_a_synthesizer_limits_the_length_and_relative_positions_do_not():
     assert tiny_recipe("variants/synthesizer-random").model.max_length == 32
     assert tiny_recipe("vanilla").model.max_length is None
 
 
-def test_the_block_the_loop_and_the_evaluator_name_no_variant():
-    source = Path(budgetlm.__file__).parent
-    files = [source / "model" / name for name in ("block.py", "encoder.py", "assembly.py")]
-    files += [*(source / "training").glob("*.py"), *(source / "evaluation").rglob("*.py")]
-    kinds = [kind for slot in SLOTS for kind in KINDS[slot]]
-    imported = "|".join(re.escape(kind.__module__) + r"\b" for kind in kinds)
-    tags = "|".join(map(_kind, kinds))
-    naming = re.compile(rf'{imported}|(==|!=|case|\bin) [(\[{{]?"({tags})"')
-    assert naming.search((source / "exporting" / "stock.py").read_text())
-    assert [file.name for file in files if naming.search(file.read_text())] == []
-
-
-def test_every_kind_is_in_a_shipped_recipe():
-    used = {type(each) for name in unlike_recipes() for each in tiny_recipe(name).model.components}
+def test_the_covering_recipes_use_every_kind():
+    recipes = [tiny_recipe(name) for name in COVERING]
+    used = {type(each) for recipe in recipes for each in recipe.model.components}
     assert used == {kind for slot in SLOTS for kind in KINDS[slot]}
+    for table in ("objective", "optim"):
+        kinds = set(specs_in(Recipe.model_fields[table].annotation))
+        assert {type(getattr(recipe, table)) for recipe in recipes} == kinds

@@ -1,130 +1,118 @@
-"""What every shipped recipe must do. A new recipe file gets these tests by being there."""
+"""What every shipped recipe must do, and that each check of that can fail.
 
-import numpy as np
+A new recipe file gets these tests by being there.
+"""
+
 import pytest
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load, save
-from torch._dynamo.testing import CompileCounterWithBackend
-from torch.testing import assert_close
+from torch import nn
 
-from budgetlm.model.block import Block
-from budgetlm.model.compile import compile_model
-from budgetlm.model.counting import build_empty, count_params
-from budgetlm.model.head.losses import IGNORED
-from tiny_models import VOCABULARY, examples, tiny_model, tiny_recipe, training_loss, unlike_recipes
+from budgetlm.model.ffn.dense import DenseFFN
+from budgetlm.model.head.base import Head
+from budgetlm.model.mixer import attention_core, conv_attention
+from budgetlm.model.site import BuildContext
+from budgetlm.optim.adamw import AdamW
+from budgetlm.testing import CONTRACT, contract
+from tiny_models import RECIPE_CASES, skip_if_repeated, tiny_recipe
 
-pytestmark = pytest.mark.parametrize("name", unlike_recipes())
-
-
-def test_gradients_reach_every_parameter(name):
-    model = tiny_model(name)
-    training_loss(name, model, examples(name)).backward()
-    assert [key for key, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
+CHECKS = [
+    pytest.param(check, marks=[pytest.mark.slow] if check is contract.check_compiling else [])
+    for check in CONTRACT
+    if check is not contract.check_exporting  # tests/exporting exports every recipe in full
+]
 
 
-def test_the_optimisers_hold_every_parameter_once(name):
-    model = tiny_model(name)
-    optimizers = tiny_recipe(name).optim.build(model, torch.float32)
-    held = [id(p) for one in optimizers for group in one.param_groups for p in group["params"]]
-    assert sorted(held) == sorted(map(id, model.parameters()))
+@pytest.mark.parametrize("name", RECIPE_CASES)
+@pytest.mark.parametrize("check", CHECKS)
+def test_contract(check, name):
+    skip_if_repeated(name)
+    check(tiny_recipe(name))
 
 
-def test_padding_cannot_change_real_tokens(name):
-    encoder, ids = tiny_model(name).encoder, examples(name).ids
-    lengths = [32, 20, 5, 1]
-    attention_mask = torch.arange(32) < torch.tensor(lengths)[:, None]
-    padded = encoder(ids.masked_fill(~attention_mask, 7), attention_mask)
-    for row, length in enumerate(lengths):
-        assert_close(padded[row, :length], encoder(ids[row : row + 1, :length])[0])
+def changed(owner, name, change):
+    """Describe a fault: `change(original, *arguments)` stands in for a function."""
+    original = getattr(owner, name)
+    return owner, name, lambda *args, **kwargs: change(original, *args, **kwargs)
 
 
-def test_a_padded_batch_trains_with_dropout_in_mixed_precision(name):
-    encoder, ids = tiny_model(name, **{"model.dropout": 0.1}).encoder.train(), examples(name).ids
-    attention_mask = torch.arange(19) < torch.tensor([[19], [12], [5], [1]])
-    with torch.autocast("cpu", torch.bfloat16):
-        states, others = encoder.encode(ids[:, :19], attention_mask)
-    sum(
-        (each.mean() for each in others), (states * torch.randn_like(states))[attention_mask].sum()
-    ).backward()
-    grads = [p.grad for p in encoder.parameters()]
-    assert all(grad is not None and grad.isfinite().all() for grad in grads)
-    assert all(grad.any() for grad in grads if grad.ndim > 1)
+def with_a_table(init, self, *args):
+    init(self, *args)
+    self.register_buffer("table", torch.ones(1), persistent=False)
 
 
-def test_the_loss_is_that_of_the_logits(name):
-    model, (ids, positions, targets) = tiny_model(name), examples(name)
-    targets[0, 1:] = IGNORED
-    logits = model.logits(ids, positions).flatten(0, 1)
-    assert_close(
-        model(ids, positions, targets)[0],
-        F.cross_entropy(logits, targets.flatten(), reduction="sum"),
-    )
+def with_its_own_number(forward, self, x, attention_mask):
+    return forward(self, x) + 0 * self.number
 
 
-def test_the_target_cannot_leak_into_its_own_prediction(name):
-    objective, model = tiny_recipe(name).objective, tiny_model(name)
-    rows = np.random.default_rng(0).integers(4, 60, (4, 32))
-    first = objective.examples(rows, VOCABULARY, seed=0, first_index=0)
-    if objective.kind == "causal":
-        later = torch.arange(32) > 10
-        seen, unseen = (
-            model.logits(ids, first.positions) for ids in (first.ids, first.ids + later)
-        )
-        assert torch.equal(first.targets[:, 10], first.ids[:, 11])
-        assert torch.equal(seen[:, :11], unseen[:, :11])
-        assert not torch.equal(seen[:, 11], unseen[:, 11])
-        return
-    hidden = first.ids.numpy() == VOCABULARY.mask
-    second = objective.examples(rows + hidden, VOCABULARY, seed=0, first_index=0)
-    assert (first.targets != second.targets).sum() == hidden.sum() > 0
-    assert torch.equal(
-        model.logits(first.ids, first.positions), model.logits(second.ids, second.positions)
-    )
+def numbered(init, self, *args, numbers=iter(range(10**6))):  # noqa: B008
+    init(self, *args)
+    self.number = next(numbers)
 
 
-def test_predicting_at_some_positions_equals_predicting_at_all(name):
-    model, (ids, positions, _) = tiny_model(name), examples(name)
-    assert_close(
-        model.logits(ids, positions), model.logits(ids)[torch.arange(4)[:, None], positions]
-    )
+FAULTS = {
+    "check_gradients": (
+        r"No gradient reaches .*ffn\.up",
+        [(DenseFFN, "forward", lambda self, x, _: self.down(self.up(x).detach()))],
+    ),
+    "check_optimizers": (
+        "one copy of encoder.embedding",
+        [changed(AdamW, "build", lambda build, self, m, dtype: build(self, m.head, dtype))],
+    ),
+    "check_padding": ("Padding changes", [(conv_attention, "without_padding", lambda x, _: x)]),
+    "check_causality": (
+        "a later token is seen",
+        [changed(conv_attention, "depthwise", lambda f, x, taps, _, ids: f(x, taps, False, ids))],
+    ),
+    "check_documents": (
+        "One document affects another",
+        [changed(conv_attention, "depthwise", lambda f, x, taps, causal, _: f(x, taps, causal))],
+    ),
+    "check_mixed_precision": (
+        "no finite gradient",
+        [changed(DenseFFN, "forward", lambda f, self, x, _: (0 * f(self, x)).sqrt())],
+    ),
+    "check_loss": ("not that of the logits", [changed(Head, "loss", lambda f, *a: f(*a) / 2)]),
+    "check_positions": (
+        "`positions` changes",
+        [(conv_attention, "pick", lambda x, at: x if at is None else x[:, : at.shape[1]])],
+    ),
+    "check_reloading": (r"do not hold .*ffn\.table", [changed(DenseFFN, "__init__", with_a_table)]),
+    "check_branch_ends": (
+        r"DenseFFN\.down ends its branch",
+        [changed(BuildContext, "linear", lambda f, *sizes, ends_branch=False: f(*sizes))],
+    ),
+    "check_compiling": (
+        "graphs serve",
+        [
+            changed(DenseFFN, "__init__", numbered),
+            changed(DenseFFN, "forward", with_its_own_number),
+        ],
+    ),
+    "check_exporting": (
+        "logits differ",
+        [changed(attention_core.AttentionCore, "forward", lambda f, *given: 2 * f(*given))],
+    ),
+}
 
 
-def test_save_and_load_round_trips(name):
-    model, ids = tiny_model(name), examples(name).ids
-    recipe = tiny_recipe(name)
-    copy = build_empty(type(recipe).model_validate_json(recipe.model_dump_json()).model)
-    copy.load_state_dict(load(save(model.state_dict())), assign=True)
-    assert torch.equal(copy.eval().logits(ids), model.logits(ids))
+@pytest.mark.parametrize(
+    "check", [*CHECKS, pytest.param(contract.check_exporting, marks=pytest.mark.slow)]
+)
+def test_each_check_finds_its_fault(check, monkeypatch):
+    changes = {"model.ffn.kind": "dense", "model.head.transform": True, "optim.kind": "adamw"}
+    recipe, (message, patches) = tiny_recipe("default", **changes), FAULTS[check.__name__]
+    for patch in patches:
+        monkeypatch.setattr(*patch)
+    with pytest.raises(AssertionError, match=message):
+        check(recipe)
 
 
-def test_the_counted_parameters_are_those_built(name):
-    built = sum(parameter.numel() for parameter in tiny_model(name).parameters())
-    assert count_params(tiny_recipe(name).model).total == built
+def test_a_branch_that_no_linear_layer_could_start_at_zero_needs_no_mark(monkeypatch):
+    def gate_only(self, site, activation):
+        nn.Module.__init__(self)
+        self.gate = site.linear(site.width, site.width)
 
-
-def test_blocks_compile_whole_and_once_for_all_layers(name):
-    model, batch = tiny_model(name).train(), examples(name)
-    keys = list(model.state_dict())
-    torch.manual_seed(0)
-    unlike_blocks = set()
-
-    def note(block, given):
-        shapes = tuple((key, p.shape) for key, p in block.named_parameters())
-        unlike_blocks.add((shapes, given[0].shape))
-
-    blocks = [each for each in model.modules() if isinstance(each, Block)]
-    hooks = [block.register_forward_pre_hook(note) for block in blocks]
-    eager = training_loss(name, model, batch)
-    for hook in hooks:
-        hook.remove()
-    counter = CompileCounterWithBackend("eager")
-    compile_model(model, counter)
-    torch.manual_seed(0)
-    assert_close(training_loss(name, model, batch), eager)
-    batch.targets[2:] = IGNORED
-    training_loss(name, model, batch._replace(ids=batch.ids.flip(0))).backward()
-    spec = tiny_recipe(name).model
-    head, last = spec.generator is None, getattr(spec.stack, "sparse_last", False)
-    assert counter.frame_count == len(unlike_blocks) + head + last
-    assert list(model.state_dict()) == keys
+    monkeypatch.setattr(DenseFFN, "__init__", gate_only)
+    monkeypatch.setattr(DenseFFN, "forward", lambda self, x, _: x * F.sigmoid(self.gate(x)))
+    contract.check_branch_ends("bert")

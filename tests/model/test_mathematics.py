@@ -1,4 +1,4 @@
-"""Each member against a published count, another implementation or a plain loop."""
+"""Each component against a published count, another implementation or a plain loop."""
 
 import math
 
@@ -9,7 +9,6 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 import budgetlm
-from budgetlm.model.counting import build_empty, training_flops_per_token
 from budgetlm.model.mixer.depthwise import depthwise
 from budgetlm.model.position.rotary import RotaryPositions, rotate
 from budgetlm.model.position.sinusoidal import SinusoidalPositions
@@ -24,6 +23,15 @@ def test_crammed_has_its_published_size():
     assert round(params.non_embedding / 1e6, 1) == 94.4
     matrices, norms = 16 * (4 * 768 * 768 + 3 * 768 * 1536), (2 * 16 + 2) * 768
     assert params.total == matrices + norms + 32_768 * 768 + 1
+
+
+def test_a_recipe_counts_what_its_objective_adds_but_not_as_layers():
+    plain = tiny_recipe("crammed")
+    changes = {"objective.kind": "replaced", "model.generator.share": 0.5}
+    detecting = tiny_recipe("crammed", **changes).params
+    generator = 3 * (4 * 16 * 16 + 3 * 16 * 32 + 2 * 16) + 16 + 2 * 32 * 16
+    assert detecting.total == plain.params.total + generator + 32 * 32 + 32 + 1
+    assert detecting.non_embedding == plain.params.non_embedding
 
 
 def test_bert_is_the_bert_of_transformers():
@@ -78,10 +86,11 @@ def test_scaled_sinusoids_follow_the_formula():
 def test_neighbour_mixing_is_a_depthwise_convolution():
     mixer, x = tiny_model("default").encoder.stack.blocks[0].mixer, torch.randn(2, 9, 32)
     local = F.conv1d(x.mT, mixer.taps.T[:, None], padding="same", groups=32).mT
-    context = ForwardContext(None, None)
+    context = ForwardContext()
     assert_close(mixer(x, context, None), local + mixer.attention(x + local, context, None))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["masked", "causal"])
 def test_the_convolution_is_the_same_when_compiled(kind):
     mixer = tiny_model("default", **{"objective": {"kind": kind}}).encoder.stack.blocks[0].mixer
@@ -136,14 +145,15 @@ def test_even_rows_keep_the_size_of_muons_step_and_share_it_out():
 
 @pytest.mark.parametrize("name", ["crammed", "default", "electra"])
 def test_the_flop_estimate_matches_a_count(name):
-    spec = tiny_recipe(name, **{"model.width": 256}).model
+    changes = {"model.width": 256, "objective.rate": 0.25, "objective.candidates": 0}
+    recipe = tiny_recipe(name, **changes)
     ids, positions = (torch.zeros(2, n, dtype=torch.long, device="meta") for n in (32, 8))
     with FlopCounterMode(display=False) as counter:
-        model = build_empty(spec)
-        detection = model.detect(ids)[0].sum() if spec.generator else 0
+        model = recipe.objective.empty_model(recipe.model)
+        detection = model.detect(ids)[0].sum() if name == "electra" else 0
         (model(ids, positions, positions)[0] + detection).backward()
     counted = counter.get_total_flops() / ids.numel()
-    assert training_flops_per_token(spec, 0.25) == pytest.approx(counted, rel=0.02)
+    assert recipe.flops_per_token == pytest.approx(counted, rel=0.02)
 
 
 def test_layers_can_be_overridden_by_position():

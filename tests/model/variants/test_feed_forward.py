@@ -48,17 +48,17 @@ def routed(kind, **keys):
 def test_experts_take_first_choices_first_until_they_are_full(kind, top, capacity):
     ffn, x = routed(kind, capacity=capacity, jitter=0.0).train(), torch.randn(2, 32, 32)
     expected, turned_away = torch.zeros_like(x), 0
-    for row in range(2):
-        chances, loads = (x[row] @ ffn.router.T).softmax(1), [0] * 4
+    for index in range(2):
+        chances, loads = (x[index] @ ffn.router.T).softmax(1), [0] * 4
         for rank in range(top):
-            for i, token in enumerate(x[row]):
+            for i, token in enumerate(x[index]):
                 best = chances[i].argsort(descending=True)[:top]
                 gate = chances[i, best[rank]] / (chances[i, best].sum() if top > 1 else 1)
                 loads[expert := best[rank]] += 1
                 if loads[expert] > capacity * top * 32 / 4:
                     turned_away += 1
                     continue
-                expected[row, i] += gate * (token @ ffn.up[expert]).relu() @ ffn.down[expert]
+                expected[index, i] += gate * (token @ ffn.up[expert]).relu() @ ffn.down[expert]
     assert (turned_away > 0) == (capacity < 1)
     assert_close(ffn(x)[0], expected)
 
@@ -71,7 +71,7 @@ def test_the_balance_loss_runs_from_its_weight_to_that_times_the_experts():
     assert_close(ffn(torch.stack([even, lopsided]), attention_mask)[1], torch.tensor([0.01, 0.04]))
 
 
-def test_padding_gives_a_long_row_no_more_room():
+def test_padding_gives_a_long_sequence_no_more_room():
     ffn, x = routed("switch", eval_capacity=0.5), torch.randn(1, 90, 32)
     assert_close(ffn(x, torch.arange(90)[None] < 50)[0][:, :50], ffn(x[:, :50])[0])
 

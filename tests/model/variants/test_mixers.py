@@ -8,7 +8,7 @@ from budgetlm.model.mixer.mamba import scanned
 from budgetlm.model.site import ForwardContext
 from tiny_models import first_block, plain_attention
 
-PLAIN = ForwardContext(None, None)
+PLAIN = ForwardContext()
 
 
 @pytest.mark.parametrize("name", ["light-conv", "dynamic-conv"])
@@ -24,6 +24,7 @@ def test_a_convolution_is_a_weighted_mean_of_nine_gated_neighbours(name):
     assert_close(mixer(x[None], PLAIN, None)[0], mixer.output(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(bool(missing_tool(torch.device("cpu"))), reason="needs a C++ compiler")
 def test_a_compiled_dynamic_convolution_has_the_eager_gradient():
     block = first_block("variants/dynamic-conv")

@@ -50,9 +50,7 @@ def test_relative_representations_follow_shaws_equations():
         for h in range(2):
             weights = ((key[:, h] + own.keys[rows]) @ query[i, h] / 4).softmax(0)
             heads[i, h] = weights @ (value[:, h] + own.values[rows])
-    assert_close(
-        mixer(x[None], ForwardContext(None, None), None)[0], mixer.output(heads.flatten(1))
-    )
+    assert_close(mixer(x[None], ForwardContext(), None)[0], mixer.output(heads.flatten(1)))
 
 
 @pytest.mark.parametrize("heads", [1, 8, 12])

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from budgetlm.model.site import ForwardContext
 from tiny_models import first_block, tiny_recipe
 
-PLAIN = ForwardContext(None, None)
+PLAIN = ForwardContext()
 
 
 def centred(x, norm):

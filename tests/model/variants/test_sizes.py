@@ -1,10 +1,13 @@
 """What each variant keeps of `vanilla` at the paper's size."""
 
+from functools import cache
+
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from budgetlm.model.counting import build_empty, count_params, training_flops_per_token
+from budgetlm.model.counting import build_empty, count_params
+from budgetlm.objective import Masked
 from budgetlm.recipe.description import sized_recipe
 from budgetlm.recipe.files import shipped_recipes
 
@@ -15,6 +18,7 @@ VARIANTS = [
 NOT_MATCHED = ("synthesizer", "evolved", "universal")
 
 
+@cache
 def model_of(name):
     return sized_recipe(name, None).model
 
@@ -24,7 +28,7 @@ def test_a_variant_has_vanillas_active_parameters_or_its_flops(name):
     spec, base = model_of(name), model_of("vanilla")
     if "sharing" in name:
         assert count_params(spec).non_embedding == pytest.approx(12 * 768**2, rel=0.001)
-        flops = [training_flops_per_token(each, 0) for each in (spec, base)]
+        flops = [Masked(rate=1e-9).flops_per_token(each, 1) for each in (spec, base)]
         assert flops[0] == pytest.approx(flops[1], rel=0.002)
         return
     params = count_params(spec)
@@ -52,4 +56,4 @@ def test_the_flop_estimate_matches_a_count(name):
     with FlopCounterMode(display=False) as counter:
         build_empty(spec)(ids, positions, positions)[0].backward()
     counted = counter.get_total_flops() / ids.numel()
-    assert training_flops_per_token(spec, 0.25) == pytest.approx(counted, rel=0.01)
+    assert Masked(rate=0.25).flops_per_token(spec, 8) == pytest.approx(counted, rel=0.01)

@@ -7,7 +7,7 @@ from budgetlm.model.position.base import waves
 from budgetlm.model.site import ForwardContext
 from tiny_models import tiny_model
 
-PLAIN = ForwardContext(None, None)
+PLAIN = ForwardContext()
 
 
 def stack_of(name, **changes):

@@ -8,7 +8,6 @@ import torch
 import budgetlm
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.description import sized_recipe
-from budgetlm.training import module
 from evaluation import toy
 from tiny import STEP_TOKENS, TINY
 from tiny_training import interrupted, train, weights
@@ -43,6 +42,7 @@ def test_a_family_with_experts_has_equal_parameters():
     assert counts == pytest.approx([family.target] * 2, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_jittering_router_and_adafactor_resume_exactly(tiny_corpus, tmp_path):
     interrupted(tiny_corpus, tmp_path / "broken", **SWITCH)
     torch.rand(7)
@@ -53,10 +53,11 @@ def test_a_jittering_router_and_adafactor_resume_exactly(tiny_corpus, tmp_path):
     )
 
 
-def test_neither_the_micro_batch_nor_its_filler_rows_change_the_balance_loss(
+@pytest.mark.slow
+def test_neither_the_micro_batch_nor_its_padding_change_the_balance_loss(
     tiny_corpus, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(module, "compile_model", lambda model: None)
+    monkeypatch.setattr("budgetlm.objective.language.compile_model", lambda model: None)
     monkeypatch.setattr("budgetlm.training.compile_policy.missing_tool", lambda device: None)
     experts = {"model.layers": [], "model.ffn": {"kind": "experts", "experts": 4, "balance": 10.0}}
     for micro in (8, 3):
@@ -67,6 +68,7 @@ def test_neither_the_micro_batch_nor_its_filler_rows_change_the_balance_loss(
     torch.testing.assert_close(weights(tmp_path / "3"), weights(tmp_path / "8"), rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_two_way_mamba_cannot_go_on_as_a_causal_one(tiny_corpus, tmp_path):
     train(tiny_corpus, tmp_path / "run", recipe="variants/mamba", tokens=3 * STEP_TOKENS)
     options = {"init": tmp_path / "run", "overrides": {"objective.kind": "causal"}, "device": "cpu"}
@@ -74,8 +76,9 @@ def test_a_two_way_mamba_cannot_go_on_as_a_causal_one(tiny_corpus, tmp_path):
         budgetlm.train(tokens=3 * STEP_TOKENS, out=tmp_path / "more", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["switch", "funnel", "adaptive-softmax", "synthesizer-dense"])
-def test_fine_tuning_takes_rows_of_any_length(name, tiny_corpus, tmp_path):
+def test_fine_tuning_takes_sequences_of_any_length(name, tiny_corpus, tmp_path):
     train(tiny_corpus, tmp_path / "run", recipe=f"variants/{name}", tokens=3 * STEP_TOKENS)
     options = {"protocol": "quick", "seeds": 1, "epochs": 1, "device": "cpu"}
     data = toy.write_glue(tmp_path / "glue")

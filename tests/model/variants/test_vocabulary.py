@@ -44,7 +44,7 @@ def test_an_untied_head_scores_by_its_own_table():
     assert_close(head(hidden, []), SCALE * hidden @ head.weight.T)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_adaptive_softmax_is_that_of_torch(compiled):
     model = tiny_model("variants/adaptive-softmax", **{"model.embedding.shrink": [2, 4]})
     table = first, *later = model.encoder.embedding.table
