@@ -10,11 +10,12 @@ import typer
 import budgetlm
 from budgetlm.callbacks import budget
 from budgetlm.cli import app
-from budgetlm.evaluation import api as evaluation
+from budgetlm.evaluation import workloads
 from budgetlm.planning import doctor, probes
 from budgetlm.recipe.files import merge, override_table
 from budgetlm.training import api as training
 from evaluation import toy
+from installed import install
 from tiny import TINY, FakeTime, write_text_files
 
 ROOT = Path(__file__).parents[2]
@@ -61,7 +62,7 @@ def small(tiny_corpus, tmp_path, monkeypatch):
     write_text_files(tmp_path / "notes", seed=1)
     toy.write_table(tmp_path / "reviews.csv", toy.sentences(60))
     (tmp_path / "leaderboard" / "results").mkdir(parents=True)
-    glue, train, load_task = toy.write_glue(tmp_path / "glue"), training.train, evaluation.load_task
+    glue, train, load_task = toy.write_glue(tmp_path / "glue"), training.train, workloads.load_task
 
     def small_train(**options):
         options |= {"hours": None, "minutes": None, "tokens": 2560, "device": "cpu"}
@@ -73,60 +74,121 @@ def small(tiny_corpus, tmp_path, monkeypatch):
         return train(**options)
 
     monkeypatch.setattr(training, "train", small_train)
-    monkeypatch.setattr(
-        evaluation, "load_task", lambda s, t, _, *rest: load_task(s, t, glue, *rest)
-    )
-    monkeypatch.setattr(probes, "tokens_per_s", lambda recipe, hardware: 1000.0)
+    monkeypatch.setattr(workloads, "load_task", lambda s, t, _, *rest: load_task(s, t, glue, *rest))
+    monkeypatch.setattr(probes, "tokens_per_s", lambda *_: 1000.0)
     monkeypatch.setattr(doctor, "doctor", lambda hours: doctor.Diagnosis(ok=True, checks=[]))
 
 
 def follow(page, command):
+    names = {"__name__": "page"}
     for kind, code in blocks(ROOT / page):
         if kind == "toml":
             Path("my-idea.toml").write_text(code)
         elif kind == "python":
-            exec(code, {"__name__": "page"})
+            exec(code, names)
         for words in commands(code) if kind == "sh" else []:
             status, _, message = command(*words)
             assert status == 0, (words, message)
+    return names
 
 
+def block_with(page, text):
+    [code] = [code for _, code in blocks(ROOT / page) if text in code]
+    return code
+
+
+@pytest.mark.slow
+def test_the_readme(small, command):
+    follow("README.md", command)
+    assert budgetlm.load_run("runs/first").result.status == "finished"
+
+
+@pytest.mark.slow
 def test_a_day_on_one_gpu(small, command):
     follow("docs/guides/day.md", command)
     assert budgetlm.load_run("runs/longer").result.continued_from
     assert "| Average |" in Path("models/day/README.md").read_text()
 
 
+@pytest.mark.slow
 def test_your_own_text_and_task(small, command):
     follow("docs/guides/own-text.md", command)
     assert len(Path("labelled.csv").read_text().splitlines()) == 61
 
 
+@pytest.mark.slow
+def test_comparing_two_recipes(small, command):
+    follow("docs/guides/compare.md", command)
+    assert [row.seeds for row in budgetlm.compare("runs/mine", "runs/baseline").rows] == [3, 3]
+
+
+@pytest.mark.slow
 def test_submitting_a_recipe(small, command):
     follow("CONTRIBUTING.md", command)
     assert len(list(Path("leaderboard/results").iterdir())) == 6
 
 
+@pytest.mark.slow
 def test_export(small, command):
     budgetlm.train(out="runs/day")
-    follow("docs/export.md", command)
+    follow("docs/guides/export.md", command)
     assert Path("models/day-onnx/onnx/model.onnx").exists()
 
 
+@pytest.mark.slow
 def test_planning(small, command):
-    follow("docs/planning.md", command)
+    follow("docs/reference/planning.md", command)
 
 
+@pytest.mark.slow
 def test_the_example_study(small, command):
-    [study] = [code for kind, code in blocks(ROOT / "docs/studies.md") if kind == "toml"]
-    Path("study.toml").write_text(study)
+    Path("study.toml").write_text(block_with("docs/guides/studies.md", "[grid]"))
     status, _, message = command("sweep", "study.toml", "--dry-run")
     assert status == 0 and "6 recipes x 2 budgets x 3 seeds" in message
 
 
+def test_the_example_recipe(tmp_path):
+    (path := tmp_path / "mine.toml").write_text(block_with("docs/reference/recipes.md", "extends"))
+    layers = budgetlm.describe(path, minutes=2).recipe.model.each_layer
+    assert [layer.ffn_width == 2048 for layer in layers] == [False, False, True] * 2
+
+
+@pytest.mark.slow
 def test_python(small, command, monkeypatch):
     clock = budget.Clock
     monkeypatch.setattr(budget, "Clock", lambda limit, *rest: clock(limit, FakeTime(tick=0.1)))
-    follow("docs/python.md", command)
+    names = follow("docs/guides/python.md", command)
     assert budgetlm.load_run("runs/deep").recipe.model.depth == 3
+    assert budgetlm.load_run("runs/masked-30").recipe.objective.rate == 0.3
+    assert len(names["log"].points) == budgetlm.load_run("runs/logged").result.steps
+    assert names["scores"].submitted.is_file()
+    assert len(Path("labelled.csv").read_text().splitlines()) == 61
     assert list(Path("checkpoints").glob("*.ckpt"))
+
+
+@pytest.mark.slow
+def test_the_example_objective(small, command):
+    page = "docs/extending.md"
+    (source := Path("continuation.py")).write_text(block_with(page, "class Continuation"))
+    with install(Path("site").resolve(), source, "objective", continuation="Continuation"):
+        [words] = commands(block_with(page, "objective.kind=continuation"))
+        status, _, message = command(*words)
+        assert status == 0, message
+        model = budgetlm.load_run("runs/continuation").load_model()
+    assert type(model).__name__ == "EncoderDecoder"
+
+
+def test_the_example_contract_test_notices_a_missing_ends_branch(tmp_path, monkeypatch):
+    """tests/model/test_plugins.py shows that the example as it is written passes every check."""
+    monkeypatch.chdir(tmp_path)
+    page, names = "docs/extending.md", {}
+    code = block_with(page, "class Pooling").replace(", ends_branch=True", "")
+    (source := Path("pooling.py")).write_text(code)
+    Path("pooling.toml").write_text(block_with(page, 'kind = "pooling"'))
+    exec(block_with(page, "CONTRACT"), names)
+    [check] = [each for each in names["CONTRACT"] if each.__name__ == "check_branch_ends"]
+    with (
+        install(tmp_path / "site", source, "mixer", pooling="Pooling"),
+        pytest.raises(AssertionError, match="ends_branch=True"),
+    ):
+        names["test_contract"](check)
