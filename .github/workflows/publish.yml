@@ -1,4 +1,4 @@
-name: Publish the leaderboard
+name: Publish the manual and the leaderboard
 
 on:
   push:
@@ -27,11 +27,11 @@ jobs:
         with:
           python-version: "3.11"
       - run: make board
-      - run: install -D leaderboard/index.html "$RUNNER_TEMP/site/index.html"
+      - run: make docs # The site includes the page that `make board` has just written.
       - id: page
         uses: actions/upload-pages-artifact@v5
         with:
-          path: ${{ runner.temp }}/site
+          path: site
       - name: Commit the tables
         # If main has moved on, this push fails, and the run that is waiting does the work.
         env:
@@ -47,7 +47,7 @@ jobs:
 
   deploy:
     needs: rebuild
-    # The page goes out even if a branch rule refuses the commit.
+    # The site goes out even if a branch rule refuses the commit.
     if: ${{ !cancelled() && needs.rebuild.outputs.page }}
     runs-on: ubuntu-latest
     timeout-minutes: 15
