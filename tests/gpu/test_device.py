@@ -12,7 +12,7 @@ from budgetlm.model.compile import compile_model
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.runtime.hardware import choose_hardware
 from tiny import STEP_TOKENS
-from tiny_models import examples, tiny_model, training_loss, unlike_recipes
+from tiny_models import RECIPE_CASES, examples, tiny_model, training_loss
 from tiny_training import before_step, interrupted, train
 
 DEVICE = os.environ.get("GPU_CHECK_DEVICE", "cuda")
@@ -30,7 +30,7 @@ def loss_and_gradients(name, model, batch, autocast=nullcontext):
     return loss.item(), torch.cat([p.grad.flatten().cpu() for p in model.parameters()])
 
 
-@pytest.mark.parametrize("name", unlike_recipes())
+@pytest.mark.parametrize("name", RECIPE_CASES)
 def test_the_device_agrees_with_the_cpu(name):
     model, batch = tiny_model(name), examples(name)
     expected = loss_and_gradients(name, model, batch)
@@ -48,7 +48,7 @@ def test_compiled_blocks_agree_with_eager_ones():
 
 
 @pytest.mark.skipif(not COMPILE_ALL, reason="slow; set GPU_CHECK_COMPILE=all")
-@pytest.mark.parametrize("name", unlike_recipes())
+@pytest.mark.parametrize("name", RECIPE_CASES)
 def test_every_recipes_compiled_gradients_are_its_eager_ones(name):
     model, batch = tiny_model(name).to(DEVICE), examples(name)
     expected = loss_and_gradients(name, model, batch)

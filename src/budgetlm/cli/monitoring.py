@@ -55,8 +55,8 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Plot a run's progress, or a sweep's findings, on one page."""
-    from budgetlm.reports import report
-    from budgetlm.studies.findings import summarise
+    from budgetlm.api import report
+    from budgetlm.studies.summary import summarise
     from budgetlm.studies.sweep_plan import is_study
 
     page = report(run, out)

@@ -34,7 +34,7 @@ Devices = Annotated[int | None, typer.Option(help="Train on this many GPUs or CP
 JobSeconds = Annotated[
     float | None, typer.Option(help="Save and exit within this time; `resume` carries on.")
 ]
-JobHours = Annotated[float | None, typer.Option(help="The same, in hours.")]
+JobHours = Annotated[float | None, typer.Option(help="As --job-seconds, in hours.")]
 Eval = Annotated[bool, typer.Option("--eval", help="Evaluate the model when the clock stops.")]
 EvalSuite = Annotated[
     str | None, typer.Option(help="Default: glue. small suits models trained for minutes.")
@@ -77,10 +77,15 @@ def train(
     job_seconds: JobSeconds = None,
     job_hours: JobHours = None,
     validation: Annotated[
-        list[str] | None, typer.Option(metavar="SRC", help="As for `prepare`.")
+        list[str] | None,
+        typer.Option(metavar="SRC", help="Text to validate on (default: some of --data)."),
     ] = None,
-    vocab_size: Annotated[int | None, typer.Option(help="As for `prepare`.")] = None,
-    tokenizer: Annotated[str | None, typer.Option(help="As for `prepare`.")] = None,
+    vocab_size: Annotated[
+        int | None, typer.Option(help="The size of the tokenizer to train on --data.")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, typer.Option(help="An existing tokenizer: a file, folder, run or Hub name.")
+    ] = None,
     text_column: TextColumn = None,
     encoding: Encoding = "utf-8",
     loggers: Annotated[

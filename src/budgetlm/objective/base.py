@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from budgetlm.data.corpus import Corpus
 from budgetlm.model.architecture import ModelSpec
 from budgetlm.model.counting import Params, on_meta_device
-from budgetlm.model.flops import size
+from budgetlm.model.flops import param_count
 from budgetlm.objective.examples import vocabulary_of
 from budgetlm.objective.stream import TokenStream
 from budgetlm.objective.validation import held_out, masked_examples, unigram_loss
@@ -55,8 +55,14 @@ class ObjectiveKind(Spec):
     def count_params(self, spec: ModelSpec) -> Params:
         """Count the model's parameters. Those of any `nn.Embedding` count as embeddings."""
         model = self.empty_model(spec)
-        tables = sum(size(part) for part in model.modules() if isinstance(part, nn.Embedding))
-        return Params(total=size(model), non_embedding=size(model) - tables, active=size(model))
+        tables = sum(
+            param_count(part) for part in model.modules() if isinstance(part, nn.Embedding)
+        )
+        return Params(
+            total=param_count(model),
+            non_embedding=param_count(model) - tables,
+            active=param_count(model),
+        )
 
     def flops_per_token(self, spec: ModelSpec, batch_size: int) -> float:
         """Estimate the FLOPs of a forward and backward pass, for sizing a recipe to a budget."""
