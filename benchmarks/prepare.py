@@ -1,4 +1,4 @@
-"""Measure preparation against its three targets: speed, level memory, and opening a huge corpus.
+"""Measure preparation: its speed, whether its memory stays level, and opening a huge corpus.
 
     python benchmarks/prepare.py [--data SRC] [--megabytes 60] [--repeats 3]
 

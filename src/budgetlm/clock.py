@@ -57,8 +57,6 @@ def budget_flag(seconds: float | None, tokens: int | None) -> tuple[str, str]:
 
 def budget_words(seconds: float | None, tokens: int | None) -> str:
     """Write a budget exactly, such as `2 minutes`."""
-    if tokens is not None:
-        return f"{tokens:,} tokens"
     unit, amount = budget_flag(seconds, tokens)
     return f"{amount} {unit.removesuffix('s') if amount == '1' else unit}"
 
