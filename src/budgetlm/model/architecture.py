@@ -48,7 +48,7 @@ class Generator(Spec):
     """The size of replaced-token detection's generator. Stored recipes hold it under `model`."""
 
     share: Annotated[float, Field(gt=0, le=1)] = 1 / 3
-    """Its share of the width, the FFN's width and the heads. ELECTRA-Base has a third."""
+    """The generator's share of the width, FFN width and heads. ELECTRA-Base has 1/3."""
 
 
 class ModelSpec(Spec):

@@ -16,9 +16,9 @@ class Band(NamedTuple):
     """The vectors of a run of token ids."""
 
     vectors: Tensor
-    """(tokens, inner)"""
+    """The vector of each token: (tokens, inner)."""
     projection: Tensor | None
-    """(width, inner), or None if `inner` is the width."""
+    """The matrix that widens them, (width, inner), or None if `inner` is the width."""
 
 
 Table = list[Band]

@@ -32,7 +32,7 @@ class RoutedKind(FFNKind):
     capacity: Capacity = 2.0
     """An expert's room in training, over its even share of the choices in `model.length` tokens."""
     eval_capacity: Capacity = 2.0
-    """The same as `capacity`, outside training."""
+    """An expert's room outside training, over its even share of the choices."""
     balance: NonNegative = 0.01
     """The weight of the loss that evens out the experts' loads (arXiv:2101.03961, equation 4)."""
     jitter: Probability = 0.0

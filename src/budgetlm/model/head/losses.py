@@ -16,7 +16,7 @@ class Sample(NamedTuple):
     """Some tokens that stand in for the whole vocabulary. All targets are among them."""
 
     tokens: Tensor
-    """(columns,)"""
+    """(columns,): the id of each token in the sample."""
     log_weights: Tensor
     """(columns,): the log of how many tokens like it each one stands for."""
     columns: Tensor

@@ -67,12 +67,9 @@ class RandomLogits(nn.Module):
 class FactorisedLogits(nn.Module):
     def __init__(self, site: BuildContext, rank: int) -> None:
         super().__init__()
-        self.rows = normal_parameter(
-            site.heads, site.length, rank, std=(site.length * rank) ** -0.25
-        )
-        self.columns = normal_parameter(
-            site.heads, site.length, rank, std=(site.length * rank) ** -0.25
-        )
+        std = (site.length * rank) ** -0.25
+        self.rows = normal_parameter(site.heads, site.length, rank, std=std)
+        self.columns = normal_parameter(site.heads, site.length, rank, std=std)
 
     def forward(self, query: Tensor | None, length: int, positions: Tensor | None) -> Tensor:
         return for_queries(self.rows[:, :length] @ self.columns[:, :length].mT, positions)
