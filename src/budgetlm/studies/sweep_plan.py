@@ -99,9 +99,8 @@ class TrialResult(Stored):
 
 
 def words(budget: Budget) -> str:
-    if budget.tokens is not None:
-        return str(budget)
-    return budget_words(budget.seconds, None)
+    """Name a budget exactly. Stored sweeps' folders need the separators in a count of tokens."""
+    return budget_words(budget.seconds, None) if budget.tokens is None else str(budget)
 
 
 def is_study(folder: Path) -> bool:
