@@ -120,7 +120,7 @@ def opening(folder: Path, repeats: int) -> None:
         times.append(1000 * (time.perf_counter() - start))
     print(f"Opening {len(corpus.train):,} tokens, ms: {spread(times, '.0f')} (target 1000)")
     tracemalloc.start()
-    corpus.train.rows(corpus.order(10**8 + np.arange(256), 128, seed=0), 128)
+    corpus.train.sequences(corpus.sequence_indices(10**8 + np.arange(256), 128, seed=0), 128)
     peak = tracemalloc.get_traced_memory()[1] / 1e6
     print(f"Allocated for a shuffled batch of 256 rows: {peak:.1f} MB")
 

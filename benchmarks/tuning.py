@@ -31,7 +31,7 @@ FACTS = {"status", "val_loss", "steps", "tokens", "train_s"}
 
 def write_training_documents(path: Path) -> Path:
     corpus = corpus_for(DataConfig.of(EMBEDDED))
-    ids = corpus.train.rows(np.arange(1), len(corpus.train))[0]
+    ids = corpus.train.sequences(np.arange(1), len(corpus.train))[0]
     documents = np.split(ids, np.flatnonzero(ids == special_ids(corpus.tokenizer).cls)[1:])
     texts = corpus.tokenizer.decode_batch([document.tolist() for document in documents])
     path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts), encoding="utf-8")

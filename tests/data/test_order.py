@@ -67,10 +67,10 @@ def test_sequences_and_spans_run_across_shards(tmp_path_factory, size, shard_tok
     tokens = pickle.loads(pickle.dumps(tokens))
     count = size // length
     expected = ids[: count * length].reshape(count, length)
-    assert tokens.rows(np.arange(count)[::-1], length).tolist() == expected[::-1].tolist()
+    assert tokens.sequences(np.arange(count)[::-1], length).tolist() == expected[::-1].tolist()
     assert tokens.span(length, size - 3).tolist() == ids[length:-3].tolist()
     with pytest.raises(IndexError):
-        tokens.rows(np.array([count]), length)
+        tokens.sequences(np.array([count]), length)
 
 
 @pytest.mark.parametrize("block_tokens", [8, 100, 10**6])

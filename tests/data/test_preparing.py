@@ -161,7 +161,7 @@ def test_a_named_tokenizer_keeps_its_ids_and_cuts_nothing_off(source, tmp_path, 
     tokenizer.save(str(tmp_path / "theirs.json"))
     corpus = prepared(source, out, tokenizer=tmp_path / "theirs.json")
     assert corpus.manifest.tokens == sum(len(text.split()) + 2 for text in TEXTS)
-    assert corpus.train.rows(np.array([0]), 2).tolist() == [
+    assert corpus.train.sequences(np.array([0]), 2).tolist() == [
         [special_ids(corpus.tokenizer).cls, 70_000]
     ]
 
@@ -205,13 +205,13 @@ def test_the_filter_drops_what_tokenises_badly(tmp_path, out):
 def test_a_sorted_corpus_is_read_from_common_sequences_to_rare(source, tmp_path, out):
     corpus, plain = prepared(source, out, sort_rows=16), prepared(source, tmp_path / "plain")
     count = len(corpus.train) // 16
-    indices = corpus.order(np.arange(count), 16, seed=0)
+    indices = corpus.sequence_indices(np.arange(count), 16, seed=0)
     assert sorted(indices) == list(range(count))
-    scores = np.log(corpus.counts[corpus.train.rows(indices, 16)]).mean(axis=1)
+    scores = np.log(corpus.counts[corpus.train.sequences(indices, 16)]).mean(axis=1)
     assert (np.diff([tenth.mean() for tenth in np.array_split(scores, 10)]) < 0).all()
     assert corpus.fingerprint != plain.fingerprint
     with pytest.raises(UserError, match="--sort-rows 32"):
-        corpus.order(np.arange(4), 32, seed=0)
+        corpus.sequence_indices(np.arange(4), 32, seed=0)
 
 
 class Stop(BaseException):

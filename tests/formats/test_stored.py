@@ -28,7 +28,7 @@ def test_a_corpus(stored):
     corpus = open_corpus(stored / "corpus-1")
     texts = decoded(corpus, "train") + decoded(corpus, "validation")
     assert Counter(texts) == Counter(documents(30))
-    assert corpus.order(np.arange(3), 16, seed=0).tolist() == [97, 140, 83]
+    assert corpus.sequence_indices(np.arange(3), 16, seed=0).tolist() == [97, 140, 83]
 
 
 def test_a_recipe_resolves_as_it_did(stored):

@@ -100,7 +100,7 @@ def trainer_run(entry: Entry, hardware: Hardware, folder: Path, pace: Callable[[
         save_strategy="no",
         report_to="none",
     )
-    sequences = corpus.train.rows(np.arange(len(corpus.train) // length), length)
+    sequences = corpus.train.sequences(np.arange(len(corpus.train) // length), length)
     with hardware.in_use():  # which also gives the peer our setting of the CPU's allocator
         transformers.Trainer(
             peer_model(entry.loop, recipe.model, special),

@@ -71,7 +71,7 @@ class Tokens:
             ]
         )
 
-    def rows(self, indices: np.ndarray, length: int) -> np.ndarray:
+    def sequences(self, indices: np.ndarray, length: int) -> np.ndarray:
         """Return int64 ids of shape (len(indices), length). Sequence i starts at i * length."""
         starts = np.asarray(indices, dtype=np.int64) * length
         if not len(starts):

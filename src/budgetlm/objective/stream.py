@@ -48,12 +48,10 @@ class CorpusStream(TokenStream):
     def sequences(self, indices: range) -> np.ndarray:
         if indices.start < self._first or indices.stop > self._first + len(self._block):
             ahead = np.arange(indices.start, indices.stop + LOOKUP_BLOCK)
-            self._first, self._block = (
-                indices.start,
-                self.corpus.order(ahead, self.length, self.seed),
-            )
+            self._first = indices.start
+            self._block = self.corpus.sequence_indices(ahead, self.length, self.seed)
         in_corpus = self._block[indices.start - self._first : indices.stop - self._first]
-        return self.corpus.train.rows(in_corpus, self.length)
+        return self.corpus.train.sequences(in_corpus, self.length)
 
 
 class RandomStream(TokenStream):

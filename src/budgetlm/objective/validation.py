@@ -29,7 +29,8 @@ def sequence_length(spec: ModelSpec) -> int:
 def held_out(corpus: Corpus, spec: ModelSpec, most: int = MOST_SEQUENCES) -> np.ndarray:
     """Return the first sequences of the corpus's validation split."""
     length = sequence_length(spec)
-    return corpus.validation.rows(np.arange(min(most, len(corpus.validation) // length)), length)
+    count = min(most, len(corpus.validation) // length)
+    return corpus.validation.sequences(np.arange(count), length)
 
 
 def masked_examples(sequences: np.ndarray, vocabulary: Vocabulary, first_index: int) -> Examples:

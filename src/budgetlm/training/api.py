@@ -309,7 +309,8 @@ def _check_corpus(corpus: Corpus, recipe: Recipe, overrides: Overrides) -> None:
             f"The corpus is too small: its {len(corpus.train):,} training tokens do not fill one "
             f"sequence of {recipe.model.length:,}. Add text, or lower model.length."
         )
-    corpus.order(np.arange(1), recipe.model.length, 0)  # a sorted corpus refuses other lengths
+    # A sorted corpus refuses any other length.
+    corpus.sequence_indices(np.arange(1), recipe.model.length, 0)
     asked = override_table(overrides).get("model", {}).get("vocab_size")
     if asked not in (None, recipe.model.vocab_size):
         log.warning(
