@@ -23,7 +23,11 @@ def prepare(
         typer.Option(metavar="SRC", help="Text to validate on (default: about 2% is held out)."),
     ] = None,
     vocab_size: Annotated[
-        int | None, typer.Option(help="Default: 8,192, or 32,768 from 200 million characters.")
+        int | None,
+        typer.Option(
+            help="The size of the vocabulary (default: 8,192; 16,384 from 5 million characters; "
+            "32,768 from 40 million)."
+        ),
     ] = None,
     tokenizer: Annotated[
         str | None,

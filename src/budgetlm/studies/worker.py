@@ -48,9 +48,9 @@ def _train(folder: Path, plan: SweepPlan, trial: Trial) -> None:
             # Every run compiles from nothing, or later ones would get the first one's work free.
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(scratch, "inductor"))
             os.environ["TRITON_CACHE_DIR"] = str(Path(scratch, "triton"))
-            (recipe := Path(scratch, "recipe.json")).write_text(
-                json.dumps(plan.members[trial.member])
-            )
+            # A member is no `Recipe` yet: `train` fills in its open sizes for this budget.
+            recipe = Path(scratch, "recipe.json")
+            recipe.write_text(json.dumps(plan.members[trial.member]))
             if runs.is_run(run.folder):
                 resume(run.folder, data=plan.corpus, device=plan.device)
             else:
