@@ -22,6 +22,7 @@ def invoke(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
 
 
+@pytest.mark.slow
 def test_json_is_alone_on_stdout_and_no_library_speaks(bert, glue):
     command = ["eval", bert, "--data", glue, "--tasks", "SST-2", *QUICK, "--json"]
     done = subprocess.run(
@@ -111,6 +112,7 @@ def test_predict_names_mistakes(options, message):
         budgetlm.predict("model", **options)
 
 
+@pytest.mark.slow
 def test_predict_from_arguments_and_from_a_table(run, tmp_path):
     rows = [(text, ("-1", "=cold")[label]) for text, label in toy.sentences(120)]
     table = toy.write_table(tmp_path / "a.csv", rows)

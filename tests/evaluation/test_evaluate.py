@@ -35,6 +35,7 @@ def tuned(monkeypatch):
     return seeds
 
 
+@pytest.mark.slow
 @pytest.mark.learns
 def test_glue_averages_nine_numbers_and_writes_the_test_archive(run, glue, tmp_path):
     options = FAST | {"protocol": "cramming", "pooling": "mean", "epochs": 10}
@@ -65,6 +66,7 @@ def test_glue_averages_nine_numbers_and_writes_the_test_archive(run, glue, tmp_p
     assert all(0 <= float(line.split("\t")[1]) <= 5 for line in files["STS-B.tsv"][1:])
 
 
+@pytest.mark.slow
 def test_only_the_whole_suite_on_all_its_rows_is_complete(bert, glue, monkeypatch):
     tasks = SUITES["glue"].select(["cola", "rte"])
     small = [replace(task, train_rows=96, scored=(Split("validation", 24),)) for task in tasks]
@@ -78,6 +80,7 @@ def test_only_the_whole_suite_on_all_its_rows_is_complete(bert, glue, monkeypatc
     assert not is_complete("cola,rte", max_train_rows=95)
 
 
+@pytest.mark.slow
 @pytest.mark.learns
 def test_every_superglue_task_is_learnt(bert, tmp_path):
     for task in SUITES["superglue"].tasks:
@@ -89,6 +92,7 @@ def test_every_superglue_task_is_learnt(bert, tmp_path):
     assert {name: t.score for name, t in result.tasks.items() if t.score < 90} == {}
 
 
+@pytest.mark.slow
 @pytest.mark.learns
 def test_squad_is_learnt_through_windows(bert, tmp_path):
     toy.write_split(tmp_path / "squad", "train", toy.squad_rows(64))
@@ -97,6 +101,7 @@ def test_squad_is_learnt_through_windows(bert, tmp_path):
     assert result.tasks["squad"].metrics == {"answer_f1": 100, "exact_match": 100}
 
 
+@pytest.mark.slow
 @pytest.mark.learns
 def test_cogs_reports_generalisation_by_category(run, tmp_path):
     def row(noun, verb, category):
@@ -113,6 +118,7 @@ def test_cogs_reports_generalisation_by_category(run, tmp_path):
     assert result.average == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stop", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
 )
@@ -141,6 +147,7 @@ def test_an_interrupted_evaluation_keeps_its_finished_seeds(
     assert len(set(resumed.tasks["stsb"].scores)) == 2
 
 
+@pytest.mark.slow
 def test_finished_seeds_are_reused_only_for_the_same_model_settings_and_data(run, glue, tuned):
     def count(**changes):
         tuned.clear()
@@ -195,6 +202,7 @@ def test_a_recipe_can_be_the_floor(glue, tiny_run):
     assert result.tasks["sst2"].trained_rows == 96
 
 
+@pytest.mark.slow
 @pytest.mark.learns
 def test_mixed_precision_learns_too(bert, glue):
     options = FAST | {"precision": "bf16", "epochs": 10, "lr": 3e-3}

@@ -115,6 +115,7 @@ def test_a_cogs_row_whose_tags_lose_something_is_skipped(tmp_path):
     assert (len(train.train.examples), train.train.skipped) == (2, 1)
 
 
+@pytest.mark.slow
 def test_every_real_cogs_form_is_rebuilt_from_its_tags(shared_data):
     data = load("cogs", shared_data, SUITES["cogs"])
     splits = [data.train, *data.scored.values()]
@@ -122,6 +123,7 @@ def test_every_real_cogs_form_is_rebuilt_from_its_tags(shared_data):
     assert len({example.group for example in data.scored["gen"].examples}) == 21
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", GLUE.tasks, ids=lambda task: task.name)
 def test_the_original_download_reads_as_the_hubs_copy(shared_data, task):
     original = load_task(GLUE, task, shared_data / "glue-original")
@@ -147,6 +149,7 @@ def test_real_validation_rows_of_other_suites_all_read(shared_data, name):
     )
 
 
+@pytest.mark.slow
 def test_tasks_download_from_a_hub(glue, tmp_path):
     files = {str(path.relative_to(glue)): path.read_bytes() for path in glue.glob("*/*.parquet")}
     splits = ("train", "validation_matched", "validation_mismatched")

@@ -18,6 +18,7 @@ def pairs_of(values):
     return st.lists(st.tuples(values, values), min_size=2, max_size=30)
 
 
+@pytest.mark.slow
 @seeded
 @given(st.integers(1, 3).flatmap(lambda top: pairs_of(st.integers(0, top))))
 def test_class_metrics_match_scikit_learn(pairs):

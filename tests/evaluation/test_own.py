@@ -122,6 +122,7 @@ def test_unusable_tables_are_refused(tmp_path, header, rows, message):
         load_custom(CustomTask(toy.write_table(tmp_path / "a.csv", rows, header)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["run", "bert"])
 @pytest.mark.learns
 def test_the_saved_model_stands_alone_and_gives_the_scored_answers(model, tmp_path, request):
@@ -146,6 +147,7 @@ def test_the_saved_model_stands_alone_and_gives_the_scored_answers(model, tmp_pa
         budgetlm.predict(moved, "The red sky")
 
 
+@pytest.mark.slow
 @pytest.mark.learns
 def test_numbers_of_any_size_are_predicted_in_their_own_units(bert, tmp_path):
     rows = [("sun", text, 200_000 + 50_000 * n) for text, n in toy.sentences(150, 3)]
@@ -157,6 +159,7 @@ def test_numbers_of_any_size_are_predicted_in_their_own_units(bert, tmp_path):
     assert [each.label for each in found] == pytest.approx([200e3, 250e3, 300e3], abs=25e3)
 
 
+@pytest.mark.slow
 def test_a_saved_model_is_never_replaced_and_comes_back_if_deleted(bert, tmp_path):
     options = FAST | {"data": toy.write_table(tmp_path / "a.csv", ROWS), "save": "m", "epochs": 1}
     first = budgetlm.evaluate(bert, **options)

@@ -44,6 +44,7 @@ def rates(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.learns
 def test_the_command_scores_six_tasks_beside_their_baselines(run, small, command):
     code, out, _ = command("eval", run, "--suite", "small", "--data", small, "--json")
@@ -63,6 +64,7 @@ def test_the_command_scores_six_tasks_beside_their_baselines(run, small, command
     assert progress.count("kept from before") == 6
 
 
+@pytest.mark.slow
 def test_the_rate_is_chosen_once_on_held_out_rows_unless_it_is_given(bert, small, rates):
     options = {"suite": "small", "data": small, "tasks": "stsb", "seeds": 2}
     task = budgetlm.evaluate(bert, **options).tasks["stsb"]
@@ -76,6 +78,7 @@ def test_the_rate_is_chosen_once_on_held_out_rows_unless_it_is_given(bert, small
     assert "lr" in fixed.protocol.overridden
 
 
+@pytest.mark.slow
 def test_the_validation_rows_play_no_part_in_choosing_the_rate(bert, small, tmp_path):
     other = shutil.copytree(small, tmp_path / "other")
     flipped = [row | {"label": 5 - row["label"]} for row in toy.glue_rows("stsb", 24, 0, 1)]
@@ -88,6 +91,7 @@ def test_the_validation_rows_play_no_part_in_choosing_the_rate(bert, small, tmp_
     assert first.score == pytest.approx(-second.score)
 
 
+@pytest.mark.slow
 def test_the_tuning_suite_never_reads_the_validation_rows(run, small, tmp_path):
     unseen = shutil.ignore_patterns("validation*", "*-dev.conllu")
     data = shutil.copytree(small, tmp_path / "data", ignore=unseen)
@@ -128,6 +132,7 @@ def test_each_token_is_credited_to_its_own_word(version, length):
     assert [tokenizer.decode(each).strip() for each in ids] == words
 
 
+@pytest.mark.slow
 def test_a_probe_is_run_once_unless_the_seed_draws_the_weights(run, small, caplog):
     options = {"suite": "small", "data": small, "tasks": "upos,blimp", "seeds": 3}
     with caplog.at_level("INFO", "budgetlm"):
@@ -183,6 +188,7 @@ def test_electras_detector_scores_its_sentences(tmp_path):
     assert found == pytest.approx(original.log().sum().item(), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "method"),
     [
@@ -224,6 +230,7 @@ def test_tfidf_sees_whether_a_pair_shares_its_words():
     assert KINDS["classes"].tfidf_answers(known, scored) == [each.label for each in scored]
 
 
+@pytest.mark.slow
 def test_the_real_sets_have_their_official_sizes(shared_data, tmp_path):
     upos, blimp = load("upos", shared_data), load("blimp", shared_data, SUITES["blimp"])
     assert sum(len(each.texts) for each in upos.train.examples) == 204_577
