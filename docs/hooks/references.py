@@ -96,7 +96,10 @@ def _recipe_table(path: str, specs: Specs, seen: dict[Specs, str]) -> Iterator[s
     yield _key_table(shared)
     for spec in filter(kind_of, specs):
         yield f'### kind = "{kind_of(spec)}" {{ #{_anchor(path)}-{kind_of(spec)} }}'
-        yield _escaped(_docstring(spec))
+        yield _escaped(text := _docstring(spec))
+        for base in spec.__mro__[1:]:
+            if f"`{base.__name__}`" in text:  # It refers the reader to its base class.
+                yield f"`{base.__name__}`: {_escaped(_docstring(base))}"
         yield _key_table([key for key in keys[spec] if key not in shared])
     for spec in specs:
         for name, field in spec.model_fields.items():
@@ -141,7 +144,7 @@ def _default_text(field: FieldInfo) -> str:
         return f"kind `{kind}`" if kind else ""
     if default is None:
         return "not set"
-    return f"`{default:.4g}`" if type(default) is float else f"`{json.dumps(default)}`"
+    return f"`{default:g}`" if type(default) is float else f"`{json.dumps(default)}`"
 
 
 def outputs() -> Iterator[str]:
