@@ -27,7 +27,7 @@ STORED = Path(__file__).parents[1] / "formats" / "stored"
 def test_the_files_are_unedited():
     files = sorted(path for path in RELEASE.iterdir() if path.is_file())
     text = "".join(path.read_text(encoding="utf-8") for path in files)
-    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "HASH"
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "d50ec834120cf6ca"
 
 
 def test_no_function_argument_flag_or_key_is_gone():

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from budgetlm.data.cache import corpus_for
 from budgetlm.data.config import DataConfig
@@ -19,7 +20,7 @@ def corpus_source(corpus: Corpus, run: Path, data: DataConfig) -> CorpusSource:
     public = corpus.manifest.hub_sources
     if EMBEDDED in data.sources or not (data.sources or public):
         public = [EMBEDDED, *public]
-    anchored = {
+    anchored: dict[str, Any] = {
         "sources": [_anchored(name) for name in data.sources],
         "validation": [_anchored(name) for name in data.validation],
         "tokenizer": data.tokenizer and _anchored(data.tokenizer),
