@@ -43,9 +43,15 @@ class OpenTo:
         except ValidationError as error:
             fault = error.errors()[0]
             kind = fault["ctx"]["tag"] if fault["type"] == "union_tag_invalid" else None
-            if kind is None or kind not in installed_kinds(self.slot):
+            if kind is None or not self._is_installed(kind):
                 raise
         return _adapter(self.slot, kind, self.base).validate_python(value)
+
+    def _is_installed(self, kind: str) -> bool:
+        """Look among the imported kinds first, since reading the entry points is slow."""
+        imported = (spec for spec, origin in LOADED.items() if origin.slot == self.slot)
+        known = [spec.model_fields["kind"].default for spec in imported]
+        return kind in known or kind in installed_kinds(self.slot)
 
 
 def origins_of(components: Sequence[Spec]) -> list[Origin]:
