@@ -39,7 +39,7 @@ def random_recipe(rng):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(10), *(pytest.param(n, marks=pytest.mark.slow) for n in range(10, 60))]
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 60))]
 )
 def test_whatever_loads_takes_a_step_and_ignores_padding_and_the_future(seed):
     recipe = random_recipe(random.Random(seed))

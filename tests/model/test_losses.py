@@ -58,6 +58,7 @@ def test_a_sample_of_every_token_gives_the_whole_softmax():
     assert_close(with_gradients(found, leaves), with_gradients(expected, leaves))
 
 
+@pytest.mark.slow
 def test_samples_hold_their_targets_and_each_token_as_often_as_its_weight_says():
     rng, seen = np.random.default_rng(0), np.zeros(512)
     for index in range(2000):
@@ -69,6 +70,7 @@ def test_samples_hold_their_targets_and_each_token_as_often_as_its_weight_says()
     assert (np.abs(seen / 2000 - 1) <= 4.5 * error + 0.01).all()
 
 
+@pytest.mark.slow
 def test_a_sampled_softmax_learns_the_true_probabilities():
     rng, bias = np.random.default_rng(0), torch.zeros(512, requires_grad=True)
     truth = ZIPF**1.3 / (ZIPF**1.3).sum()

@@ -144,6 +144,7 @@ def test_even_rows_keep_the_size_of_muons_step_and_share_it_out():
 
 
 @pytest.mark.parametrize("name", ["crammed", "default", "electra"])
+@pytest.mark.slow
 def test_the_flop_estimate_matches_a_count(name):
     changes = {"model.width": 256, "objective.rate": 0.25, "objective.candidates": 0}
     recipe = tiny_recipe(name, **changes)

@@ -29,6 +29,7 @@ def test_crammings_table(name, total, non_embedding):
     assert found == pytest.approx((total, non_embedding), abs=0.1)
 
 
+@pytest.mark.slow
 def test_crammings_other_depths_change_nothing_else():
     members = family("cramming/l")
     assert [each.recipe.model.depth for each in members] == [4, 6, 8, 10, 12, 16, 18, 24]
@@ -62,6 +63,7 @@ def test_the_largest_shape_is_described_without_its_weights():
     ("prefix", "depths", "count"),
     [("l", [6, 8, 12, 18, 24], 12 * 12 * 768**2), ("cpu", [2, 3, 4, 6], 740_000)],
 )
+@pytest.mark.slow
 def test_narangs_depths_have_one_size(prefix, depths, count):
     members = family(f"narang/{prefix}")
     assert [each.recipe.model.depth for each in members] == depths
@@ -69,6 +71,7 @@ def test_narangs_depths_have_one_size(prefix, depths, count):
 
 
 @pytest.mark.parametrize(("size", "total"), [("41m", 41.3e6), ("134m", 134.3e6), ("374m", 374.1e6)])
+@pytest.mark.slow
 def test_pettys_families_are_causal_and_have_one_size(size, total):
     members = family(f"petty/{size}")
     assert len(members) >= 7 and all(each.recipe.model.causal for each in members)

@@ -38,7 +38,7 @@ def random_model(recipe: Recipe) -> LanguageModel:
     model = recipe.build_model()
     with torch.no_grad():
         for parameter in model.parameters():
-            parameter += 0.1 * torch.randn_like(parameter)
+            parameter.add_(0.1 * torch.randn_like(parameter))
     return model.eval()
 
 

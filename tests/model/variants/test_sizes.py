@@ -11,6 +11,8 @@ from budgetlm.objective import Masked
 from budgetlm.recipe.description import sized_recipe
 from budgetlm.recipe.files import shipped_recipes
 
+pytestmark = pytest.mark.slow
+
 VARIANTS = [
     name for name in shipped_recipes() if name.startswith("variants/") and "cpu/" not in name
 ]
