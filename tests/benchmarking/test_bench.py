@@ -67,7 +67,8 @@ def test_each_side_takes_its_fastest_working_mode(made_up_times, command):
     assert found["overhead"]["median"] == found["muon_cost"]["median"] == 0.25
     assert [bool(peer["failure"]) for peer in found["peers"]] == [False, True, False, False]
     needed = 128 * api.Recipe.model_validate(found["recipe"]).flops_per_token
-    assert found["utilisation"] == pytest.approx(needed / (2 * 1024**3 / 4))
+    product_flops = 2 * api.calibration.MATRIX_SIDE["cpu"] ** 3
+    assert found["utilisation"] == pytest.approx(needed / (product_flops / 4))
     assert "1.50 times the fastest peer" in command(*flags)[1]
 
 
@@ -91,10 +92,10 @@ def test_without_compiling_neither_side_does(made_up_times):
 
 
 def test_a_recipe_object_is_timed_as_its_name_is(made_up_times):
-    recipe = budgetlm.describe("vanilla", SMALL, device="cpu").recipe
+    recipe = budgetlm.describe("bert", SMALL, device="cpu").recipe
     changes, options = {"batch.size": 4, "optim.lr": 0.01}, {"device": "cpu", "compile": False}
     found = budgetlm.bench(recipe, changes, **options)
-    assert found.recipe == budgetlm.bench("vanilla", SMALL | changes, **options).recipe
+    assert found.recipe == budgetlm.bench("bert", SMALL | changes, **options).recipe
     assert (found.recipe.model, found.recipe.batch.size) == (recipe.model, 4)
 
 
@@ -133,7 +134,9 @@ def entry(tmp_path_factory):
     return Entry(loop="budgetlm", recipe=recipe, compiled=False, **place)
 
 
-@pytest.mark.parametrize("loop", ["bare", *PEERS])
+@pytest.mark.parametrize(
+    "loop", ["bare", *(pytest.param(p, marks=pytest.mark.slow) for p in PEERS)]
+)
 def test_a_loop_trains_one_whole_batch_between_two_calls(entry, loop, tmp_path, monkeypatch):
     events, step, lookup = [], torch.optim.AdamW.step, torch.nn.Embedding.forward
 
@@ -165,6 +168,7 @@ def test_a_real_run_takes_turns_in_its_own_process_and_its_failure_is_named(entr
         pass
 
 
+@pytest.mark.slow
 def test_peak_memory_is_what_is_held_and_the_most_that_a_step_adds(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO())
     before, replies = held_bytes(), io.StringIO()

@@ -154,6 +154,7 @@ def test_a_job_ends_with_time_to_save_and_exit():
     assert fit(now, [limit]) == 20 and limit.reached
 
 
+@pytest.mark.slow
 def test_progress_and_metrics_stay_short_on_a_long_run(tmp_path, capsys):
     now, budget = timed(1000)
     metrics = MetricsCallback(tmp_path / "metrics.jsonl", budget, validate=lambda: 1.5)

@@ -197,7 +197,7 @@ def test_a_json_array_is_read_wherever_its_blocks_end(tmp_path_factory, values, 
 def test_chunks_lose_nothing_and_ignore_where_blocks_end(text, ends):
     reads = [text[start:end] for start, end in pairwise([0, *sorted(ends), len(text)])]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(chunks, "PART_CHARS", 8)
+        patch.setattr(chunks, "CHUNK_CHARS", 8)
         pieces = list(chunks.cut(reads))
         assert pieces == list(chunks.cut([text]))
     assert "".join(pieces) == text.strip()

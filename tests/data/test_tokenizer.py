@@ -55,6 +55,7 @@ def test_split_words_get_the_ids_that_they_have_in_a_sentence(english):
     assert encoding.offsets[1:-1] == [(0, 4), (0, 2), (0, 4)]
 
 
+@pytest.mark.slow
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.text(min_size=1))
 def test_no_text_is_lost(english, text):
@@ -84,6 +85,7 @@ def test_preparing_again_keeps_an_older_corpus(tmp_path):
         budgetlm.prepare(source, tmp_path / "older", tokenizer="builtin:bpe-2", vocab_size=400)
 
 
+@pytest.mark.slow
 def test_an_older_run_resumes_after_its_corpus_left_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("BUDGETLM_CACHE", str(tmp_path / "cache"))
     source, run = write_jsonl(tmp_path / "text.jsonl", documents(50)), tmp_path / "run"
