@@ -40,9 +40,8 @@ def compile_errors() -> tuple[type[Exception], ...]:
     return TorchDynamoException, FailOnRecompileLimitHit
 
 
-def memory_changes(profile: "torch.profiler.profile") -> list[int]:
+def memory_changes(profile: Any) -> list[int]:
     """List the bytes of each allocation that a profile saw, in order. A release is negative."""
-    assert profile.profiler is not None
     events = (e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]")
     return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
 
