@@ -20,6 +20,7 @@ from tiny import TINY, FakeTime, write_text_files
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("leaderboard/*.md")]
+CLI = typer.main.get_command(app)
 # The shell expands each block. Only budgetlm's arguments are kept, and no other program runs.
 RECORDER = """
 PATH=/nowhere
@@ -45,7 +46,7 @@ def commands(code):
 def test_commands_have_real_flags_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for words in (w for kind, code in blocks(page) if kind == "sh" for w in commands(code)):
-        found = typer.main.get_command(app)
+        found = CLI
         while hasattr(found, "commands"):
             found = found.commands[words.pop(0)]
         found.make_context("budgetlm", words)
@@ -76,6 +77,7 @@ def small(tiny_corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "train", small_train)
     monkeypatch.setattr(workloads, "load_task", lambda s, t, _, *rest: load_task(s, t, glue, *rest))
     monkeypatch.setattr(probes, "tokens_per_s", lambda *_: 1000.0)
+    monkeypatch.setattr(probes, "memory_bytes", lambda *_: 10**9)  # It runs full-width layers.
     monkeypatch.setattr(doctor, "doctor", lambda hours: doctor.Diagnosis(ok=True, checks=[]))
 
 
