@@ -12,7 +12,7 @@ from evaluation import toy
 from tiny import STEP_TOKENS
 from tiny_training import interrupted, train
 
-FUNCTION_NAMES = {"eval": "evaluate", "recipes": "describe"}
+FUNCTION_NAMES = {"eval": "evaluate", "recipes": "describe", "tracks": "official_tracks"}
 
 
 def commands():

@@ -3,10 +3,13 @@
 from pathlib import Path
 
 import pytest
+import torch
+from torch import nn
 from torch.testing import assert_close
 
 import budgetlm
 from budgetlm import UserError
+from budgetlm.optim.muon import Muon
 from installed import install
 from tiny import STEP_TOKENS, TINY, set_flags
 from tiny_training import interrupted, train, weights
@@ -70,3 +73,15 @@ def test_an_objective_for_our_encoder_sets_the_loss(tiny_corpus, tmp_path):
     assert losses[1] == pytest.approx(3 * losses[0]) and budgetlm.fill(out, "[MASK]").predictions
     with pytest.raises(UserError, match="Did you mean factor"):
         budgetlm.describe("default", {"objective.kind": "scaled", "objective.facter": 1.0})
+
+
+def test_muon_passes_over_frozen_and_unused_layers_and_needs_one_that_is_neither():
+    model = nn.ModuleList(nn.Linear(4, 4) for _ in range(3))
+    used, _, frozen = model
+    before = [layer.weight.clone() for layer in (used, frozen.requires_grad_(False))]
+    muon, _ = Muon(lr=0.1).build(model, torch.float32)
+    used(torch.ones(4)).sum().backward()
+    muon.step()
+    assert not used.weight.equal(before[0]) and frozen.weight.equal(before[1])
+    with pytest.raises(UserError, match="hidden linear layers"):
+        Muon(lr=0.1).build(nn.Conv2d(1, 1, 1), torch.float32)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from budgetlm.errors import UserError
 from budgetlm.optim.adamw import AdamKind
 from budgetlm.runtime.private_apis import foreach_add_, foreach_lerp_, foreach_mul_
 from budgetlm.spec import Positive, Probability
@@ -35,7 +36,9 @@ class Muon(AdamKind):
     def build(self, model: nn.Module, dtype: torch.dtype) -> list[Optimizer]:
         bodies = (part for name, part in model.named_children() if name != "head")
         layers = (m for part in bodies for m in part.modules() if isinstance(m, nn.Linear))
-        matrices = [layer.weight for layer in layers if layer.out_features > 1]
+        matrices = [m.weight for m in layers if m.out_features > 1 and m.weight.requires_grad]
+        if not matrices:
+            raise UserError("Muon needs a model with hidden linear layers. Set optim.kind = adamw.")
         taken = set(matrices)
         rest = [p for p in model.parameters() if p not in taken]
         # fp16 would overflow while normalising a large momentum.
@@ -93,7 +96,7 @@ class MuonOptimizer(Optimizer):
                 if not self.state[matrix]:
                     self.state[matrix]["momentum"] = torch.zeros_like(matrix)
             averages = [self.state[matrix]["momentum"] for matrix in matrices]
-            grads = [matrix.grad for matrix in matrices]
+            grads = [torch.zeros_like(m) if m.grad is None else m.grad for m in matrices]
             foreach_lerp_(averages, grads, 1 - momentum)
             nesterov = torch.stack(grads).lerp_(torch.stack(averages), momentum)
             updates = orthogonalize(nesterov.to(self.dtype))

@@ -28,7 +28,9 @@ class Recipe(Stored):
     """One line for `budgetlm recipes` and the leaderboard."""
     model: ModelSpec
     objective: ObjectiveSpec = Masked()
+    """What the model is asked to predict."""
     optim: OptimSpec
+    """The optimiser and its peak learning rate."""
     schedule: Schedule = Schedule()
     batch: BatchSpec
 
@@ -64,7 +66,7 @@ class Recipe(Stored):
         if not isinstance(self.objective, LanguageObjective):
             raise UserError(
                 f"The {self.objective.kind} objective trains a model of its own, which budgetlm "
-                f"cannot {purpose}. Open it in Python with budgetlm.load_run(RUN).load_model()."
+                f"cannot {purpose}. A finished run's model opens in Python with load_model()."
             )
         return self.objective
 

@@ -30,14 +30,17 @@ class RunConfig(Stored):
 
     run_id: str
     budget_s: float | None
+    """The budget in seconds. None under a budget of tokens."""
     budget_tokens: int | None
     seed: int
     data: CorpusSource
     device: str
     devices: int
+    """The number of processes, each with its own device."""
     precision: Precision | Literal["auto"]
     compiled: bool
     checkpoint_s: float
+    """The time between checkpoints."""
     loggers: list[str]
     continued_from: str | None
     """The id of the run that gave the first weights. None from scratch."""
@@ -70,23 +73,30 @@ class Result(Stored):
     """The outcome of training, as `result.json` stores it."""
 
     status: Status
+    """Only a `finished` run has a model. `resume` carries on an `interrupted` one."""
     run_id: str
     """A random id, so that two copies of one run can be told from two runs."""
     budget_s: float | None
+    """The budget in seconds. None under a budget of tokens."""
     budget_tokens: int | None
     train_s: float
     """All charged time. It includes `compile_s` and `data_wait_s`."""
     compile_s: float
+    """The time spent compiling."""
     data_wait_s: float
+    """The time spent making batches."""
     free_s: dict[str, float]
     """Time that the budget is not charged for, by purpose."""
     compiled: bool
     compile_cache: Literal["cold", "warm"] | None
+    """Whether torch had compiled anything on this machine before. None for an eager run."""
     precision: Precision
     device: Literal["cpu", "cuda"]
     device_name: str
     devices: int
+    """The number of processes, each with its own device."""
     threads: int
+    """The most CPU threads that one process used."""
     calibration: Calibration
     seed: int
     steps: int
@@ -95,16 +105,21 @@ class Result(Stored):
     rollbacks: int = 0
     """Returns to earlier weights after such steps persisted. Each halves the learning rate."""
     micro_batch: int
+    """The number of sequences in one forward pass, at the end."""
     tokens: int
+    """The number of tokens trained on."""
     tokens_per_s: float
     """The speed over the charged time after compilation."""
     val_loss: float | None
     """The validation loss. None unless the run finished."""
     unigram_loss: float
+    """The validation loss of guessing each token by its frequency."""
     params: Params
     recipe_name: str
     recipe_hash: str
+    """A hash of every recipe key that can change what is learned."""
     data_fingerprint: str
+    """A hash of the corpus's tokenizer and tokens."""
     continued_from: str | None = None
     """The id of the run that gave the first weights. None from scratch."""
 
@@ -122,6 +137,7 @@ class Metric(Stored):
 
     step: int
     train_s: float
+    """The charged time so far."""
     tokens: int
     loss: float | None = None
     """The mean loss since the line before, under the recipe's own objective and masking rate."""
@@ -129,7 +145,9 @@ class Metric(Stored):
     """The loss on the first held-out sequences only, so it differs a little from the result's."""
     lr: float | None = None
     batch_rows: int | None = None
+    """The number of sequences in the step."""
     mask_rate: float | None = None
     grad_norm: float | None = None
+    """The gradient's norm before clipping."""
     event: str | None = None
     """A skipped step, a rollback or another fault that training went on from."""
