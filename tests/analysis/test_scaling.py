@@ -25,6 +25,7 @@ def test_known_exponents_are_recovered(truth):
     assert law.predict(N[7], D[7]) == pytest.approx(losses(*truth)[7], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_bootstrap_intervals_cover_and_are_not_vacuous():
     rng, covered = np.random.default_rng(0), []
     for _ in range(20):

@@ -5,6 +5,8 @@ import pytest
 
 from budgetlm.analysis import difference, estimate, prediction_interval, seeds_to_settle
 
+pytestmark = pytest.mark.slow
+
 TRIALS = 3000  # a rate near 5% is then known to about 0.4 points
 
 

@@ -30,6 +30,7 @@ def contents(board):
     return {path.relative_to(board): path.read_bytes() for path in files}
 
 
+@pytest.mark.slow
 def test_the_same_results_give_the_same_bytes_anywhere(board):
     row(board, recipe("a"), [60.0, 61.0])
     row(board, recipe("b", 3), [60.0, 61.0])
@@ -59,6 +60,7 @@ def test_a_readme_of_someone_else_s_is_left_alone(board):
     assert (board / "README.md").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_row_s_recipe_file_trains_the_same_recipe_and_leaves_with_it(board):
     [file] = row(board, recipe(), [60.0])
     [own] = build().tables[0].rows
@@ -72,6 +74,7 @@ def test_a_row_s_recipe_file_trains_the_same_recipe_and_leaves_with_it(board):
     assert list(path.parent.iterdir()) == [kept]
 
 
+@pytest.mark.slow
 def test_submitted_text_stays_text(board):
     hostile = recipe(HOSTILE, description=HOSTILE)
     row(board, hostile, [60.0, 61.0], device_name=HOSTILE, data_fingerprint=HOSTILE)

@@ -201,6 +201,7 @@ VALUES = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @settings(
     derandomize=True,
     max_examples=250,

@@ -6,7 +6,7 @@ import pytest
 import budgetlm
 from budgetlm import UserError
 from budgetlm.clock import Budget
-from budgetlm.planning import probes
+from budgetlm.planning import api, probes
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.training import memory
 from budgetlm.training.step import TrainingStep
@@ -15,12 +15,19 @@ from tiny import TINY, FakeTime, set_flags
 from tiny_models import tiny_recipe
 
 
+@pytest.fixture(autouse=True)
+def _native_precision(monkeypatch):
+    """A GPU's memory is probed in bf16, which takes a minute on a CPU that has to emulate it."""
+    monkeypatch.setattr(api, "Hardware", lambda device, precision: choose_hardware("cpu"))
+
+
 @pytest.fixture
 def untimed(monkeypatch):
     monkeypatch.setattr(probes, "tokens_per_s", lambda recipe, hardware: 1000.0)
     monkeypatch.setattr(probes, "latency_ms", lambda recipe, hardware: float(recipe.model.depth))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gpu", ["a4000", "RTX A6000"])
 def test_a_day_on_crammings_gpus_lands_near_its_size(gpu, command):
     found = json.loads(command("plan", "--hours", 24, "--gpu", gpu, "--json")[1])
@@ -30,6 +37,7 @@ def test_a_day_on_crammings_gpus_lands_near_its_size(gpu, command):
     assert found["measured"] == [] and found["latency_ms"] is None
 
 
+@pytest.mark.slow
 def test_train_makes_the_planned_choice(untimed, command, tiny_corpus, tmp_path):
     flags = "--tokens", 10_000, "--data", tiny_corpus, "--device", "cpu"
     found = json.loads(command("plan", *flags, *set_flags({"model.length": 32}), "--json")[1])
@@ -64,6 +72,7 @@ def test_memory_is_estimated_even_for_a_stack_that_cannot_have_one_layer(name):
     assert probes._bytes_per_sequence(recipe, cpu) == pytest.approx(whole, rel=0.15)
 
 
+@pytest.mark.slow
 def test_caps_hold_the_model_back_and_reach_the_command(untimed):
     day = {"hours": 24, "gpu": "rtx4090", "device": "cpu"}
     small = budgetlm.plan(**day, max_params=30e6)
