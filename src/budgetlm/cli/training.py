@@ -102,9 +102,14 @@ def train(
     Budget.of(hours, minutes, seconds, tokens)  # before the slow imports
     job_limit_s(job_seconds, job_hours)
     outlive_the_terminal()
+    from budgetlm.recipe.description import sized_recipe
+    from budgetlm.runs import load_run
     from budgetlm.runs.folder import new_folder_name
     from budgetlm.training import api
 
+    if eval:
+        chosen = load_run(init).recipe if init else sized_recipe(recipe or "default", overrides)
+        chosen.language_objective("evaluate")
     folder = out or new_folder_name()
     _run(api.train, options | {"out": folder}, folder, device, began)
 
@@ -131,6 +136,8 @@ def resume(
     from budgetlm.runs import load_run
     from budgetlm.training import api
 
+    if eval:
+        load_run(run).recipe.language_objective("evaluate")
     _run(api.resume, options, run, device or load_run(run).config.device, began)
 
 
