@@ -83,6 +83,7 @@ def test_caps_hold_the_model_back_and_reach_the_command(untimed):
         budgetlm.plan(**day, max_params=1000)
 
 
+@pytest.mark.slow
 def test_a_study_chooses_the_size_and_says_when_it_is_left_behind(untimed, tmp_path):
     def hungry_for_size(depth, params, tokens, seed):
         return ((1e10 / params) ** (0.3 / 0.2) + 1e9 / tokens) ** 0.2

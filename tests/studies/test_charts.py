@@ -11,6 +11,7 @@ from budgetlm.studies import charts
 from made_up_study import write_study
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("recipes", "scale"), [(4, 1), (55, 2)])
 def test_the_numbers_of_close_points_do_not_overlap(tmp_path, recipes, scale):
     chance = random.Random(0)

@@ -12,6 +12,11 @@ from budgetlm.studies.recipes import members_of
 DEVICE = named_device("a100")
 BUDGET = "budgets = [{ minutes = 1 }]\n"
 BASE = BUDGET + '[set]\nmodel.depth = 8\n"model.width" = 256\n'
+COVERING = {"petty-41m", "kaplan-size", "narang"}
+STUDY_CASES = [
+    pytest.param(name, marks=() if name in COVERING else pytest.mark.matrix)
+    for name in shipped_studies()
+]
 
 
 def recipes_of(path):
@@ -28,7 +33,7 @@ def file(tmp_path):
     return file
 
 
-@pytest.mark.parametrize("name", shipped_studies())
+@pytest.mark.parametrize("name", STUDY_CASES)
 def test_each_shipped_study_has_unlike_members(name):
     recipes = recipes_of(find_study(name)).values()
     models = [recipe.model.model_dump_json() + recipe.optim.kind for recipe in recipes]

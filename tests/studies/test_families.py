@@ -18,6 +18,7 @@ def test_trading_the_ffn_follows_pettys_formula_on_round_sizes(command):
     assert "depth 21" in err and "depth 32" in err and "depth 6 " not in err
 
 
+@pytest.mark.slow
 def test_trading_width_keeps_the_proportions():
     family = budgetlm.match("bert", depths=[3, 6, 12, 48], trade="width")
     assert [m.width for m in family.members] == [1536, 1088, 768, 384]
@@ -33,6 +34,7 @@ def test_a_member_counts_the_generator_that_its_objective_adds():
     assert member.params.total > count_params(recipe.model).total
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=15, deadline=None)
 @given(
     st.sampled_from(["default", "bert"]),

@@ -57,6 +57,7 @@ def test_a_slow_machine_matters_only_under_a_budget_of_time(folder):
     assert caution.startswith("In 1 timed run, the device was over 25% slower")
 
 
+@pytest.mark.slow
 def test_exponents_are_recovered_from_runs_and_an_odd_shape_stands_out(tmp_path):
     def kaplan(depth, params, tokens, seed):
         law = ((6.4e13 / params) ** (0.076 / 0.103) + 1.8e13 / tokens) ** 0.103
@@ -73,6 +74,7 @@ def test_exponents_are_recovered_from_runs_and_an_odd_shape_stands_out(tmp_path)
     assert "bootstrap" in budgetlm.report(tmp_path).read_text()
 
 
+@pytest.mark.slow
 def test_the_page_and_sheet_keep_names_as_text_and_other_files_safe(tmp_path):
     shapes = {"<script>$x^$": (1, 64), "=cmd()": (1, 128), "deep": (4, 64)}
     page = budgetlm.report(write_study(tmp_path, shapes, BUDGETS, saturating, lambda x: 50 - x))

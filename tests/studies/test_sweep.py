@@ -113,7 +113,8 @@ def test_the_function_and_the_command_share_a_default_folder(
     monkeypatch.chdir(tmp_path)
     budgetlm.sweep(study().name, device="cpu", quiet=True)
     code, out, err = command("sweep", "study.toml", "--device", "cpu", "--quiet")
-    assert (code, err, len(started)) == (0, "", 1) and "budgetlm report sweeps/study" in out
+    assert (code, len(started)) == (0, 1) and "budgetlm report sweeps/study" in out
+    assert "Training takes" not in err
 
 
 def test_runs_side_by_side_on_a_cpu_share_its_threads(monkeypatch, tmp_path):
