@@ -58,6 +58,7 @@ def test_a_grid_is_every_combination(file):
     assert {recipe.optim.lr for recipe in recipes.values()} == {0.004}
 
 
+@pytest.mark.slow
 def test_a_grid_can_hold_parameters_fixed(file):
     grid = "[grid]\nequal_params = true\naspect_ratio = [8, 32, 80]\nffn_ratio = [1, 8]\n"
     recipes = recipes_of(file(BASE + grid)).values()
