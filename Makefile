@@ -12,7 +12,7 @@ FAST := -m "not slow and not matrix"
 OLDEST_TORCH := $(shell sed -n 's/.*"torch>=\([0-9.]*\)".*/\1/p' pyproject.toml)
 OLDEST := .tools/torch-$(OLDEST_TORCH)
 
-.PHONY: demo test-fast test test-all test-oldest docs lint board wheel-check gpu-check gpu-study
+.PHONY: demo test-fast test test-all oldest-torch test-oldest docs lint board wheel-check gpu-check gpu-study
 
 # On the CPU, because a GPU would go over the embedded corpus hundreds of times in two minutes.
 demo: $(VENV)/.installed
@@ -40,7 +40,9 @@ test: $(VENV)/.installed-dev
 test-all: $(VENV)/.installed-dev
 	GPU_CHECK_DEVICE=cpu $(PYTEST)
 
-test-oldest: $(VENV)/.installed-dev $(OLDEST)/.installed
+oldest-torch: $(OLDEST)/.installed
+
+test-oldest: $(VENV)/.installed-dev oldest-torch
 	PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/python -c \
 		'import torch; assert torch.__version__.startswith("$(OLDEST_TORCH)."), torch.__version__'
 	PYTHONPATH=$(abspath $(OLDEST)) $(PYTEST) $(FAST)

@@ -29,6 +29,7 @@ def _brief_calibration():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(calibration.MATRIX_SIDE, "cpu", 64)
         patch.setattr(calibration, "ENOUGH_REPEATS", 1)
+        patch.setattr(calibration, "MOST_S", 0.0)
         yield
 
 

@@ -51,6 +51,7 @@ def test_the_rate_falls_with_width_and_duration_and_leads_to_crammings():
     assert found == pytest.approx(1e-3, rel=0.1)
 
 
+@pytest.mark.slow
 def test_more_tokens_never_buy_a_smaller_model_or_batch():
     recipes = [sized(Budget(tokens=10**power)).recipe for power in range(5, 11)]
     for sizes in ([r.params.total for r in recipes], [r.batch.size for r in recipes]):
@@ -58,12 +59,14 @@ def test_more_tokens_never_buy_a_smaller_model_or_batch():
 
 
 @pytest.mark.parametrize(("cores", "gigabytes"), [(48, 16), (84, 48)], ids=["A4000", "A6000"])
+@pytest.mark.slow
 def test_a_day_on_crammings_cards_gets_a_model_of_its_size(monkeypatch, cores, gigabytes):
     """This pins the rule against drift. It is no evidence for it: its constant is Cramming's."""
     recipe = sized(DAY, card(monkeypatch, (8, 6), cores, gigabytes)).recipe
     assert 50e6 < recipe.params.total < 150e6
 
 
+@pytest.mark.slow
 def test_a_listed_card_gets_what_was_planned_for_it_but_its_laptop_namesake_less(monkeypatch):
     planned = size(load_table("default"), DAY, named_device("RTX 4090"))
     assert sized(DAY, card(monkeypatch, (8, 9), 128, 24, "NVIDIA GeForce RTX 4090")) == planned
@@ -71,6 +74,7 @@ def test_a_listed_card_gets_what_was_planned_for_it_but_its_laptop_namesake_less
     assert sized(DAY, laptop).tokens < 0.7 * planned.tokens
 
 
+@pytest.mark.slow
 def test_little_memory_or_little_text_holds_the_model_back(monkeypatch):
     small_card = sized(DAY, card(monkeypatch, (9, 0), 132, 4)).recipe
     assert small_card.params.total * 20 < 4 * 2**30
@@ -78,6 +82,7 @@ def test_little_memory_or_little_text_holds_the_model_back(monkeypatch):
     assert small_text.params.non_embedding <= 5e6
 
 
+@pytest.mark.slow
 def test_a_set_key_is_pinned_and_the_rest_adapts():
     budget = Budget(tokens=10**9)
     free, deep = sized(budget), sized(budget, overrides={"model.depth": 48})

@@ -18,6 +18,7 @@ def earlier(tiny_corpus, tmp_path):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_it_starts_from_the_weights_and_the_next_unseen_text(earlier, tmp_path, monkeypatch):
     seen, starts, sequences = [], [], CorpusStream.sequences
     monkeypatch.setattr(
@@ -35,6 +36,7 @@ def test_it_starts_from_the_weights_and_the_next_unseen_text(earlier, tmp_path, 
     )
 
 
+@pytest.mark.slow
 def test_new_text_keeps_the_tokenizer_and_the_run_stands_alone(earlier, tmp_path, monkeypatch):
     monkeypatch.setenv("BUDGETLM_CACHE", str(tmp_path / "cache"))
     options = MORE | {"init": earlier, "data": write_text_files(tmp_path / "new", seed=1)}
@@ -48,6 +50,7 @@ def test_new_text_keeps_the_tokenizer_and_the_run_stands_alone(earlier, tmp_path
     assert weights(tmp_path / "run")["head.bias"].equal(weights(tmp_path / "whole")["head.bias"])
 
 
+@pytest.mark.slow
 def test_it_cannot_pass_for_a_run_from_scratch(earlier, tiny_corpus, tmp_path):
     budgetlm.train(init=earlier, out=tmp_path / "more", **MORE)
     train(tiny_corpus, tmp_path / "fresh", **MORE)

@@ -70,6 +70,7 @@ def test_a_run_that_stays_lost_has_diverged(tiny_corpus, tmp_path, monkeypatch, 
         budgetlm.resume(tmp_path)
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_halves_the_micro_batch_only(tiny_corpus, tmp_path, monkeypatch):
     whole = train(tiny_corpus, tmp_path / "whole", precision="fp32")
     forward, most = LanguageModel.forward, [8]
@@ -87,6 +88,7 @@ def test_running_out_of_memory_halves_the_micro_batch_only(tiny_corpus, tmp_path
     assert len(events(tmp_path / "tight")) == 2
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_stops_nothing_and_loses_little(tiny_corpus, tmp_path, capsys):
     train(tiny_corpus, tmp_path / "whole")
     opened, full = Path.open, [False]

@@ -53,7 +53,9 @@ def test_what_needs_our_encoder_refuses_another_model(command, tiny_corpus, tmp_
     assert "cannot evaluate" in command("train", *flags, "--eval")[2] and not run.exists()
     status, summary, _ = command("train", *flags)
     assert status == 0 and summary.endswith(f"Next: budgetlm report {run}\n")
-    (table := tmp_path / "task.csv").write_text("text,label\n" + "a,x\nb,y\n" * 30)
+    (table := tmp_path / "task.csv").write_text(
+        "text,label\n" + "".join(f"a {n},{'xy'[n % 2]}\n" for n in range(60))
+    )
     for use in (
         lambda: budgetlm.fill(run, "A [MASK]"),
         lambda: budgetlm.loss(run, table),

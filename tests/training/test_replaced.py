@@ -55,6 +55,7 @@ def test_sequences_that_pad_a_compiled_pass_count_for_nothing(tiny_corpus, candi
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_the_encoder_learns_to_spot_a_wrong_word(tiny_corpus, tmp_path):
     result = train(tiny_corpus, tmp_path, recipe="electra", tokens=400 * STEP_TOKENS)
     assert result.val_loss < result.unigram_loss - 0.5
@@ -66,6 +67,7 @@ def test_the_encoder_learns_to_spot_a_wrong_word(tiny_corpus, tmp_path):
     assert budgetlm.fill(tmp_path, "The red [MASK] is").text == "The red apple is"
 
 
+@pytest.mark.slow
 def test_neither_a_resume_nor_the_micro_batch_changes_what_is_learned(tiny_corpus, tmp_path):
     options = {"recipe": "electra", "precision": "fp32", "tokens": 8 * STEP_TOKENS}
     train(tiny_corpus, tmp_path / "whole", **options)

@@ -1,7 +1,11 @@
 import torch
 
 import budgetlm
+from budgetlm.clock import Budget
 from budgetlm.evaluation.models.native import NativeModel
+from budgetlm.recipe.files import load_table
+from budgetlm.recipe.sizing import size
+from budgetlm.runtime.devices import named_device
 from tiny_training import train, weights
 
 EMBEDDING = "encoder.embedding"
@@ -32,6 +36,6 @@ def test_shared_spelling_reaches_the_table(tiny_corpus, tmp_path):
 
 
 def test_a_day_on_a_gpu_has_none_of_them():
-    day = budgetlm.plan(hours=24, gpu="rtx4060").recipe
+    day = size(load_table("default"), Budget.of(hours=24), named_device("rtx4060")).recipe
     assert not (day.model.embedding.align_pairs or day.model.embedding.rescale)
     assert (day.optim.spelling_ratio, day.optim.weight_decay) == (0, 0.01)

@@ -73,6 +73,7 @@ def test_a_timed_run_resumes_with_the_time_that_is_left(tiny_corpus, tmp_path, m
     assert (result.status, result.steps, result.train_s) == ("finished", 20, 200)
 
 
+@pytest.mark.slow
 def test_the_seed_changes_the_run_and_the_micro_batch_does_not(tiny_corpus, tmp_path):
     train(tiny_corpus, tmp_path / "whole", **FP32)
     assert train(tiny_corpus, tmp_path / "thirds", {"batch.micro": 3}, **FP32).micro_batch == 3
@@ -119,6 +120,7 @@ def test_a_compiled_run_matches_an_eager_one(tiny_corpus, tmp_path):
     assert weights(tmp_path / "compiled").keys() == weights(tmp_path / "eager").keys()
 
 
+@pytest.mark.slow
 def test_compilation_that_uses_up_the_budget_is_an_error(tiny_corpus, tmp_path, monkeypatch):
     now = FakeTime()
     monkeypatch.setattr(session.Session, "now", now)
@@ -179,6 +181,7 @@ def test_a_second_process_is_refused(tiny_corpus, tmp_path, monkeypatch):
     assert train(tiny_corpus, tmp_path, tokens=3 * STEP_TOKENS).status == "finished"
 
 
+@pytest.mark.slow
 def test_a_moved_run_and_corpus_resume(tiny_corpus, tmp_path):
     shutil.copytree(tiny_corpus, tmp_path / "old" / "corpus")
     interrupted(tmp_path / "old" / "corpus", tmp_path / "old" / "run")
@@ -190,6 +193,7 @@ def test_a_moved_run_and_corpus_resume(tiny_corpus, tmp_path):
     assert budgetlm.resume(alone, data=together / "corpus").status == "finished"
 
 
+@pytest.mark.slow
 def test_a_lost_cache_is_rebuilt_but_changed_text_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("BUDGETLM_CACHE", str(tmp_path / "cache"))
     text = write_text_files(tmp_path / "text")
