@@ -37,8 +37,7 @@ def tuned(monkeypatch):
 
 @pytest.mark.learns
 def test_glue_averages_nine_numbers_and_writes_the_test_archive(run, glue, tmp_path):
-    options = FAST | {"protocol": "cramming", "pooling": "mean", "epochs": 10}
-    options |= {"standardise": True, "lr": 3e-3}
+    options = toy.THOROUGH | {"protocol": "cramming", "pooling": "mean", "standardise": True}
     result = budgetlm.evaluate(run, data=glue, archive=tmp_path / "test.zip", **options)
     metrics = {name: task.metric for name, task in result.tasks.items()}
     assert metrics == {
@@ -197,7 +196,7 @@ def test_a_recipe_can_be_the_floor(glue, tiny_run):
 
 @pytest.mark.learns
 def test_mixed_precision_learns_too(bert, glue):
-    options = FAST | {"precision": "bf16", "epochs": 10, "lr": 3e-3}
+    options = toy.THOROUGH | {"precision": "bf16"}
     result = budgetlm.evaluate(bert, data=glue, tasks="stsb", **options)
     assert result.precision == "bf16"
     assert result.average > 90

@@ -146,7 +146,7 @@ def test_numbers_of_any_size_are_predicted_in_their_own_units(bert, tmp_path):
     rows = [("sun", text, 200_000 + 50_000 * n) for text, n in toy.sentences(150, 3)]
     table = toy.write_table(tmp_path / "a.csv", rows, ("title", "body", "price"))
     columns = {"text_columns": ["title", "body"], "label_column": "price", "label_type": "number"}
-    result = budgetlm.evaluate(bert, data=table, save="model", **columns, **FAST)
+    result = budgetlm.evaluate(bert, data=table, save="model", **columns, **toy.THOROUGH)
     assert result.tasks["a"].metric == "pearson"
     found = budgetlm.predict("model", [row[:2] for row in rows[:3]])
     assert [each.label for each in found] == pytest.approx([200e3, 250e3, 300e3], abs=25e3)

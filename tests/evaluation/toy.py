@@ -18,6 +18,8 @@ WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "The", "the", "is", "near", ".", *C
 WORDS.append("[MASK]")
 FAST = {"protocol": "quick", "seeds": 1, "epochs": 3, "lr": 5e-3, "batch_size": 16, "device": "cpu"}
 FAST["precision"] = PRECISION
+# For a test that needs a task well learned: fewer steps at a higher rate depend on the seed.
+THOROUGH = FAST | {"epochs": 10, "lr": 3e-3}
 ONE_PASS = FAST | {"epochs": 1}
 GLUE_COLUMNS = {
     "cola": ["sentence"],
