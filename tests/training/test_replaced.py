@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import budgetlm
 from budgetlm.data.corpus import open_corpus
+from budgetlm.io.text import compact
 from budgetlm.objective.examples import Inputs
 from budgetlm.objective.replaced import _drawn
 from budgetlm.objective.stream import CorpusStream
@@ -81,3 +82,8 @@ def test_a_generator_and_its_objective_need_each_other(tiny_run, tmp_path):
         budgetlm.describe("default", {"model.generator.share": 0.5})
     with pytest.raises(budgetlm.UserError, match=r"replaced objective needs model\.generator"):
         budgetlm.train(tokens=10**5, init=tiny_run, recipe="electra", out=tmp_path)
+
+
+def test_the_plan_counts_the_generator(tiny_corpus, tmp_path, capsys):
+    result = train(tiny_corpus, tmp_path, recipe="electra", tokens=3 * STEP_TOKENS)
+    assert f" {compact(result.params.total)} parameters" in capsys.readouterr().err

@@ -4,7 +4,6 @@ import torch
 
 from budgetlm.data.corpus import Corpus
 from budgetlm.io.text import compact, plain
-from budgetlm.model.counting import count_params
 from budgetlm.recipe.sizing import Sized
 from budgetlm.runs.schema import RunConfig
 from budgetlm.runtime.hardware import Hardware
@@ -12,7 +11,7 @@ from budgetlm.runtime.hardware import Hardware
 
 def plan_text(config: RunConfig, sized: Sized, corpus: Corpus, hardware: Hardware) -> str:
     recipe, model, batch = sized.recipe, sized.recipe.model, sized.recipe.batch
-    params, first_size = count_params(model), batch.size_at(0.0)
+    params, first_size = recipe.params, batch.size_at(0.0)
     count = f"{config.devices} x " if config.devices > 1 else ""
     threads = "" if hardware.is_gpu else f", {torch.get_num_threads()} thread(s)"
     size = f"{batch.size:,}" if first_size == batch.size else f"{first_size} to {batch.size:,}"
