@@ -155,8 +155,8 @@ def _run(
 
     as_json = options.pop("as_json")
     limit_s = job_limit_s(options.pop("job_seconds"), options.pop("job_hours"))
-    asked = [options.pop(key) for key in ("eval", "eval_suite", "eval_data", "eval_protocol")]
-    wanted, suite, data, protocol = asked
+    wanted, suite = options.pop("eval"), options.pop("eval_suite")
+    data, protocol = options.pop("eval_data"), options.pop("eval_protocol")
     then = eval_after_train(wanted, suite, data, protocol, device, limit_s)
     if limit_s is not None:  # a scheduler also counts the time spent importing
         options["job_seconds"] = max(sys.float_info.min, limit_s - (time.monotonic() - began))

@@ -55,14 +55,9 @@ class ObjectiveKind(Spec):
     def count_params(self, spec: ModelSpec) -> Params:
         """Count the model's parameters. Those of any `nn.Embedding` count as embeddings."""
         model = self.empty_model(spec)
-        tables = sum(
-            param_count(part) for part in model.modules() if isinstance(part, nn.Embedding)
-        )
-        return Params(
-            total=param_count(model),
-            non_embedding=param_count(model) - tables,
-            active=param_count(model),
-        )
+        tables = (part for part in model.modules() if isinstance(part, nn.Embedding))
+        total, embedding = param_count(model), sum(map(param_count, tables))
+        return Params(total=total, non_embedding=total - embedding, active=total)
 
     def flops_per_token(self, spec: ModelSpec, batch_size: int) -> float:
         """Estimate the FLOPs of a forward and backward pass, for sizing a recipe to a budget."""
