@@ -20,6 +20,10 @@ Tokens = Annotated[int | None, typer.Option(help="The budget, in tokens: exactly
 TextColumn = Annotated[
     str | None, typer.Option(help="The column or JSON key that holds the text (default: text).")
 ]
+Include = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="Of a folder, read just the files that match: '*.py'."),
+]
 Encoding = Annotated[str, typer.Option(help="The encoding of the text files.")]
 
 

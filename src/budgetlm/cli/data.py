@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from budgetlm.cli.common import Encoding, Json, TextColumn, print_json
+from budgetlm.cli.common import Encoding, Include, Json, TextColumn, print_json
+from budgetlm.io.text import plain
 
 
 def prepare(
@@ -38,6 +39,7 @@ def prepare(
     ] = None,
     text_column: TextColumn = None,
     encoding: Encoding = "utf-8",
+    include: Include = None,
     deduplicate: Annotated[
         bool, typer.Option("--deduplicate", help="Keep one copy of identical documents.")
     ] = False,
@@ -73,6 +75,7 @@ def prepare(
         tokenizer=tokenizer,
         text_column=text_column,
         encoding=encoding,
+        include=include,
         deduplicate=deduplicate,
         max_tokens_per_char=max_tokens_per_char,
         weights=weights,
@@ -93,4 +96,8 @@ def prepare(
     print(f"Prepared {out} (fingerprint {manifest.fingerprint})")
     for name, count in facts.items():
         print(f"  {name:<20}{count:>15,}")
+    if len(sources) > 1 and manifest.source_tokens:
+        print("Training tokens by source")
+        for name, count in zip(sources, manifest.source_tokens, strict=True):
+            print(f"  {count:>15,}  {count / manifest.train_tokens:>4.0%}  {plain(name)}")
     print(f"Next: budgetlm train --minutes 10 --data {shlex.quote(str(out))}")

@@ -25,8 +25,11 @@ CHARS_PER_TOKEN = 5
 MIN_HUB_CHARS = 50_000_000
 
 
-def corpus_for(data: DataConfig) -> Corpus:
-    """Open a prepared corpus, or else prepare the text into the cache unless it is there."""
+def corpus_for(data: DataConfig, may_skip_most: bool = False) -> Corpus:
+    """Open a prepared corpus, or else prepare the text into the cache unless it is there.
+
+    `may_skip_most` takes a folder's text even if most of its files are of other kinds.
+    """
     tokens_wanted = data.tokens_wanted
     names = data.sources or [_default_source(tokens_wanted)]
     if len(names) == 1 and names[0] and is_prepared(Path(names[0]).expanduser()):
@@ -41,6 +44,8 @@ def corpus_for(data: DataConfig) -> Corpus:
             text_column=data.text_column,
             encoding=data.encoding,
             stages=Stages(),
+            include=data.include,
+            may_skip_most=may_skip_most,
             max_hub_chars=None if tokens_wanted is None else hub_chars(tokens_wanted),
         )
         folder = cache_folder() / "corpora" / request.key
@@ -87,6 +92,7 @@ def _refuse_contradictions(corpus: Corpus, data: DataConfig) -> None:
         "--vocab-size": data.vocab_size not in sizes,
         "--tokenizer": data.tokenizer is not None and not _has_tokenizer(corpus, data.tokenizer),
         "--text-column": data.text_column is not None,
+        "--include": bool(data.include),
         "--encoding": codec_name(data.encoding) != codec_name("utf-8"),
     }
     if flags := [flag for flag, given in differs.items() if given]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from budgetlm.spec import Count, Spec, Stored
+from budgetlm.spec import Count, Spec, Stored, unstored
 
 MANIFEST = "manifest.json"
 COUNTS = "counts.bin"
@@ -47,6 +47,8 @@ class Manifest(Stored):
     """The number of tokens in both splits."""
     train_tokens: int
     """The number of tokens in the training split."""
+    source_tokens: Annotated[list[int] | None, unstored(None)] = None
+    """How many of those each source gave, in the order named. Older corpora lack the key."""
     validation_tokens: int
     """The number of tokens in the validation split."""
     skipped: int

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from copy import deepcopy
@@ -67,6 +67,7 @@ def prepare(
     tokenizer: str | Path | None = None,
     text_column: str | None = None,
     encoding: str = "utf-8",
+    include: str | Sequence[str] | None = None,
     deduplicate: bool = False,
     max_tokens_per_char: float | None = None,
     weights: Sequence[float] | None = None,
@@ -95,6 +96,7 @@ def prepare(
         stages=Stages(
             deduplicate, max_tokens_per_char, tuple(map(float, weights or ())), sort_rows
         ),
+        include=as_list(include),
         max_chars=None if max_chars is None else int(max_chars),
     )
     begun = workspace.request_in(out)
@@ -174,6 +176,7 @@ class _Preparation:
             skipped_examples=skipped.printable_examples,
             vocab_size_asked=None if named else vocab_size,
             tokens=dict.fromkeys(SPLITS, 0),
+            source_tokens=[0] * len(request.train),
         )
         write_stored(self.work / STATE_FILE, state)
         (self.work / READING_FILE).unlink(missing_ok=True)
@@ -186,7 +189,8 @@ class _Preparation:
         keys, by_chunks = set(state.held_out_keys), state.held_out == "parts"
         for chunk in self.train.chunks(Skipped(), at):
             key = content_key(chunk.text.encode()) if by_chunks else chunk.document
-            yield AssignedChunk(chunk.text, VALIDATION if key in keys else TRAIN, chunk.first)
+            split = VALIDATION if key in keys else TRAIN
+            yield AssignedChunk(chunk.text, split, chunk.first, at.source)
 
     def _remaining(
         self, state: PrepareState, tokenizer: Tokenizer
@@ -210,6 +214,7 @@ class _Preparation:
         writers = {s: shards.ShardWriter(self.work, s, dtype, start.tokens[s]) for s in SPLITS}
         packer = Packer(tokenizer, start.open_in)
         done, filtered, place = start.parts_done, start.parts_filtered, Place()
+        by_source = Counter(dict(enumerate(start.source_tokens or [])))
 
         def write() -> None:
             for split, ids in packer.take().items():
@@ -220,6 +225,7 @@ class _Preparation:
                 writer.sync()
             now = {
                 "tokens": {split: writer.tokens for split, writer in writers.items()},
+                "source_tokens": start.source_tokens and list(by_source.values()),
                 "parts_done": done,
                 "place": place if place.chars else None,  # the validation text has none
                 "parts_filtered": filtered,
@@ -238,7 +244,7 @@ class _Preparation:
                         packer.close()
                         filtered += 1
                     else:
-                        packer.add(chunk, ids)
+                        by_source[chunk.source] += packer.add(chunk, ids) * (chunk.split == TRAIN)
                 done += len(batch)
                 write()
                 say.reached(place.chars)
@@ -268,6 +274,7 @@ def tokenize_sources(
     *,
     text_column: str | None = None,
     encoding: str = "utf-8",
+    include: Sequence[str] = (),
 ) -> np.ndarray:
     """Tokenise text to measure a loss on, as one int64 stream packed like a prepared corpus.
 
@@ -278,7 +285,7 @@ def tokenize_sources(
 
     def find(name: str) -> Source:
         if not is_hub(name):
-            return find_text(name, text_column, encoding, skipped).for_validation()
+            return find_text(name, text_column, encoding, skipped, include).for_validation()
         log.info("Taking up to %s characters of %s", f"{MEASURED_HUB_CHARS:,}", name)
         source = HubText.find(name, text_column, VALIDATION)
         return replace(source, max_chars=MEASURED_HUB_CHARS)

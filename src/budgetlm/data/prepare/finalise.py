@@ -72,6 +72,7 @@ def finalise_corpus(
             "documents": state.documents,
             "tokens": sum(state.tokens.values()),
             "train_tokens": state.tokens[TRAIN],
+            "source_tokens": state.source_tokens,
             "validation_tokens": state.tokens[VALIDATION],
             "skipped": state.skipped,
             "skipped_examples": state.skipped_examples,

@@ -27,6 +27,8 @@ class AssignedChunk(NamedTuple):
     text: str
     split: str
     first: bool
+    source: int = 0
+    """The number of the source that it came from."""
 
 
 def tokenized(
@@ -108,12 +110,14 @@ class Packer:
         self._cls, self._sep = np.array([[marks.cls], [marks.sep]], np.uint32)
         self._waiting: dict[str, list[np.ndarray]] = {}
 
-    def add(self, chunk: AssignedChunk, ids: np.ndarray) -> None:
-        if chunk.first or chunk.split != self.open_in:
+    def add(self, chunk: AssignedChunk, ids: np.ndarray) -> int:
+        """Add a chunk, and return how many ids that takes, with the marks of a new document."""
+        if opens := chunk.first or chunk.split != self.open_in:
             self.close()
             self.open_in = chunk.split
             self._waiting.setdefault(chunk.split, []).append(self._cls)
         self._waiting.setdefault(chunk.split, []).append(ids)
+        return len(ids) + 2 * opens
 
     def close(self) -> None:
         if self.open_in is not None:

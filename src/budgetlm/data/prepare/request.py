@@ -1,5 +1,6 @@
 """What the user asked to have prepared: checked before any time is spent, and keyed by content."""
 
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -71,6 +72,8 @@ def make_request(
     text_column: str | None,
     encoding: str,
     stages: Stages,
+    include: Sequence[str] = (),
+    may_skip_most: bool = False,
     max_chars: int | None = None,
     max_hub_chars: int | None = None,
 ) -> Request:
@@ -98,7 +101,7 @@ def make_request(
     def find(name: str, split: str) -> Source:
         if is_hub(name):
             return HubText.find(name, text_column, split)
-        return find_text(name, text_column, encoding, skipped)
+        return find_text(name, text_column, encoding, skipped, include, may_skip_most)
 
     def unseen(source: Source) -> Source:
         return _unseen(source, seen) if isinstance(source, LocalText) else source

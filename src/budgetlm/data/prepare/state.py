@@ -19,6 +19,8 @@ class PrepareState(Stored):
     vocab_size_asked: int | None
     tokens: dict[str, int]
     """For each split, the number of ids that are safely on disk."""
+    source_tokens: list[int] | None = None
+    """The training tokens from each source. None in work that was begun without counting them."""
     parts_done: int = 0
     place: Place | None = None
     """Where the training text goes on. Without it, the first `parts_done` are passed over."""

@@ -1,28 +1,31 @@
 """Find the files of a source on this machine, and read the documents in each."""
 
-import os
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 
-from budgetlm.data.manifest import TRAIN, VALIDATION, is_prepared
+from budgetlm.data.manifest import TRAIN, VALIDATION
 from budgetlm.data.readers.bookmark import Bookmark, Documents, read_on
 from budgetlm.data.readers.chunks import Chunk, cell_text, chunked
 from budgetlm.data.readers.columns import MissingColumn, TableRow
+from budgetlm.data.readers.folders import (
+    ARCHIVES,
+    DOCUMENTS,
+    TEXT_SUFFIXES,
+    files_in,
+    is_corpus,
+    is_our_output,
+)
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.splits import TEST, divide
 from budgetlm.data.readers.tables import READERS, is_table, read_table, read_table_from
 from budgetlm.data.readers.textfiles import codec_name, format_suffix, read_blocks
 from budgetlm.data.shards import file_hash
-from budgetlm.data.workspace import UNFINISHED
 from budgetlm.errors import UserError
 
 EMBEDDED, WEB_CORPUS = "builtin:sotu", "builtin:fineweb-edu"
-TEXT_SUFFIXES = (".txt", ".md", ".text", ".markdown", ".rst")
-_NOT_TEXT = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub", ".xls", ".xlsx", ".ods")
-_ARCHIVES = (".zip", ".tar", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 Sources = str | Path | Sequence[str | Path]
 
 
@@ -93,7 +96,14 @@ def table_documents(
             skipped.add(path, row.line, "no text")
 
 
-def find_text(name: str, column: str | None, encoding: str, skipped: Skipped) -> LocalText:
+def find_text(
+    name: str,
+    column: str | None,
+    encoding: str,
+    skipped: Skipped,
+    include: Sequence[str] = (),
+    may_skip_most: bool = False,
+) -> LocalText:
     """Find the text that a file, a folder or the embedded corpus's name stands for."""
     codec_name(encoding)
     if name.startswith("builtin:"):
@@ -103,15 +113,23 @@ def find_text(name: str, column: str | None, encoding: str, skipped: Skipped) ->
     if not name or not path.exists():
         hint = "A Hub data set is named hf://owner/name." if "://" in name else "Check the path."
         raise UserError(f"{name or 'An empty path'} does not exist. {hint}")
-    if _is_corpus(path):
+    if is_corpus(path):
         raise UserError(
             f"{path} is a prepared or partly prepared corpus, not text. A finished one can be "
             "given alone to --data; to mix it with others, name the text it came from."
         )
-    files = list(_walk(path, skipped, set())) if path.is_dir() else [_named_file(path)]
+    if is_our_output(path):
+        raise UserError(f"{path} holds a run or a model, not text. Name the folder of your text.")
+    files = (
+        files_in(path, include, skipped, may_skip_most) if path.is_dir() else [_named_file(path)]
+    )
     if not files:
         kinds = ", ".join((*TEXT_SUFFIXES, *READERS))
         found = f"\n{skipped}" if skipped.count else ""
+        if include:
+            raise UserError(
+                f"No text file in {path} matches --include {' or '.join(include)}.{found}"
+            )
         raise UserError(f"{path} is empty: it has no text files ({kinds}).{found}")
     files = _with_column(files, column, encoding, skipped)
     splits = divide(path, files)
@@ -131,46 +149,15 @@ def embedded_files(name: str) -> list[Path]:
     return sorted(Path(package.origin).parent.glob("data/speeches/*.txt"), key=Path.as_posix)
 
 
-def _is_corpus(path: Path) -> bool:
-    return path.is_dir() and (is_prepared(path) or (path / UNFINISHED).is_dir())
-
-
 def _named_file(path: Path) -> Path:
     """Accept a file that the user named whatever its extension, unless it cannot be text."""
     if not path.is_file():
         raise UserError(f"{path} is not a regular file. Text is read twice, so save it first.")
-    if format_suffix(path) in _NOT_TEXT:
+    if format_suffix(path) in DOCUMENTS:
         raise UserError(f"{path} is not plain text. Save it as .txt or .csv.")
-    if format_suffix(path) in _ARCHIVES:
+    if format_suffix(path) in ARCHIVES:
         raise UserError(f"{path} is an archive. Unpack it; only .gz and .zst are read directly.")
     return path
-
-
-def _walk(folder: Path, skipped: Skipped, seen: set[Path]) -> Iterator[Path]:
-    """Yield readable files in the order of their names. Hidden ones are not the user's text."""
-    if folder.resolve() in seen:
-        return
-    seen.add(folder.resolve())
-    if not os.access(folder, os.R_OK | os.X_OK):
-        raise UserError(f"Cannot read {folder}: permission denied.")
-    entries = sorted(folder.iterdir(), key=lambda path: path.name)
-    saved_dataset = (folder / "state.json").exists() and (folder / "dataset_info.json").exists()
-    saved_splits = (folder / "dataset_dict.json").exists()
-    for path in entries:
-        if path.name.startswith(".") or path.name == "__MACOSX" or _is_corpus(path):
-            continue
-        if saved_dataset:
-            # The other Arrow files in such a folder are caches of `Dataset.map`.
-            if path.match("data-*.arrow"):
-                yield path
-        elif saved_splits and not path.is_dir():
-            continue
-        elif path.is_dir():
-            yield from _walk(path, skipped, seen)
-        elif path.is_file() and (is_table(path) or format_suffix(path) in TEXT_SUFFIXES):
-            yield path
-        else:
-            skipped.add(path, None, "not a text file or a table")
 
 
 def _with_column(files: list[Path], column: str, encoding: str, skipped: Skipped) -> list[Path]:
