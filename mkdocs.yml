@@ -53,6 +53,7 @@ nav:
   - Guides:
       - guides/install.md
       - guides/day.md
+      - guides/changing-plans.md
       - guides/own-text.md
       - guides/export.md
       - guides/faults.md

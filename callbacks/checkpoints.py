@@ -1,10 +1,8 @@
 """Checkpoints by the clock, which neither a crash nor a full disk can damage."""
 
 import logging
-import pickle
 import threading
 import time
-import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,9 +12,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from budgetlm.callbacks.budget import BudgetCallback, ends_step
-from budgetlm.errors import UserError
 from budgetlm.io.files import replacing
+from budgetlm.runs.checkpoints import newest_checkpoint
 from budgetlm.runtime.suspend import awake_s
+
+__all__ = ["CheckpointCallback", "newest_checkpoint"]
 
 log = logging.getLogger(__name__)
 
@@ -145,33 +145,3 @@ class CheckpointCallback(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._steps = self._saved_steps = state_dict["steps"]
         self._written = list(state_dict["written"])
-
-
-def newest_checkpoint(folder: Path | str) -> Path | None:
-    """Return the newest undamaged checkpoint, for `ckpt_path`, or None if the folder has none.
-
-    Raises:
-        UserError: There are checkpoints, and all are damaged.
-    """
-    paths = sorted(Path(folder).glob("step-*.ckpt"), reverse=True)
-    for path in paths:
-        if _is_whole(path):
-            return path
-        log.warning("%s is damaged. Leaving it in place and trying the one before.", path)
-    if paths:
-        raise UserError(
-            f"Every checkpoint in {folder} is damaged. Restore one from a copy, or move them "
-            "elsewhere to start the run again."
-        )
-    return None
-
-
-def _is_whole(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:  # torch writes checksums, but never reads them
-            if archive.testzip() is not None:
-                return False
-        torch.load(path, map_location="meta", weights_only=True)
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.error, pickle.UnpicklingError):
-        return False
-    return True

@@ -35,6 +35,10 @@ class JobLimitCallback(Callback):
         self._deadline = now() + seconds - min(MOST_EXIT_S, max(EXIT_S, EXIT_SHARE * seconds))
         self._step_began: float | None = None
 
+    def has_room(self, seconds: float) -> bool:
+        """Say whether work of this length fits twice, with two saves and the process's exit."""
+        return self._now() + 2 * (seconds + self._save_s()) < self._deadline
+
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
@@ -46,8 +50,6 @@ class JobLimitCallback(Callback):
     ) -> None:
         if not ends_step(trainer, batch_idx) or self._step_began is None:
             return
-        now = self._now()
-        needed_s = 2 * (now - self._step_began + self._save_s())
-        self._step_began = None
-        self.reached = trainer.strategy.broadcast(now + needed_s >= self._deadline)
+        step_s, self._step_began = self._now() - self._step_began, None
+        self.reached = trainer.strategy.broadcast(not self.has_room(step_s))
         trainer.should_stop |= self.reached

@@ -39,6 +39,8 @@ class MetricsCallback(Callback):
     ) -> None:
         self.loggers = list(loggers)
         self.path, self.budget, self.validate = Path(path), budget, validate
+        self.lines: list[Metric] = []
+        """The curve so far."""
         self._lines: list[str] = []
         self._loss_sum, self._losses, self._events = 0.0, 0, 0
         self._line_progress, self._validated_step, self._written_s = 0.0, 0, 0.0
@@ -88,7 +90,10 @@ class MetricsCallback(Callback):
 
     def _add(self, **facts: Any) -> None:
         clock = self.budget.clock
+        facts["left_s"] = None if clock.ending_from is None else clock.left_s
+        facts["data_wait_s"] = clock.data_wait_s or None
         line = Metric(step=clock.steps, train_s=clock.elapsed_s, tokens=clock.tokens, **facts)
+        self.lines.append(line)
         self._lines.append(line.model_dump_json(exclude_none=True) + "\n")
         numbers = line.model_dump(exclude_none=True, exclude={"schema_version", "step", "event"})
         for logger in list(self.loggers):
@@ -114,6 +119,7 @@ class MetricsCallback(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._lines, self._events = list(state_dict["lines"]), state_dict["events"]
+        self.lines = [Metric.model_validate_json(line) for line in self._lines]
 
 
 def _finite(value: Any) -> float | None:

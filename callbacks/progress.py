@@ -1,8 +1,10 @@
 """Show time left, loss and speed: a live bar on a terminal, and plain lines elsewhere."""
 
+import logging
 import math
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +14,9 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 
 from budgetlm.callbacks.budget import BudgetCallback
 from budgetlm.io.terminal import forgiving
+from budgetlm.runs.outlook import Outlook, ago, time_of_day
+
+log = logging.getLogger(__name__)
 
 REDRAW_S = 0.5
 LINES = 20
@@ -20,10 +25,17 @@ SMOOTHING = 0.05
 
 
 class ProgressCallback(Callback):
-    """Shows progress on stderr. The loss is a moving mean of what `training_step` returns."""
+    """Shows progress on stderr. The loss is a moving mean of what `training_step` returns.
 
-    def __init__(self, budget: BudgetCallback) -> None:
-        self.budget = budget
+    With `outlook`, it also shows whether the run is on track, and gives each warning once.
+    """
+
+    def __init__(
+        self, budget: BudgetCallback, outlook: Callable[[], Outlook] | None = None
+    ) -> None:
+        self.budget, self.outlook = budget, outlook
+        self._warned = {"waiting"}  # the module says that, with or without this callback
+        self._validated_step: int | None = None
         self._bar: Progress | None = None
         self._loss, self._losses = math.nan, 0
         self._shown_s = self._shown_progress = 0.0
@@ -62,11 +74,34 @@ class ProgressCallback(Callback):
             facts.append(f"loss {self._loss:.3f}")
         if clock.tokens:
             facts.append(f"{clock.tokens_per_s:,.0f} tokens/s")
+        more = self._on_track(self.outlook()) if self.outlook and not self.budget.spent else []
         if self._bar:
-            self._bar.update(TaskID(0), completed=progress, description="  ".join(facts))
+            description = "\n".join(["  ".join(facts), *more])
+            self._bar.update(TaskID(0), completed=progress, description=description)
             self._bar.refresh()
         else:
-            print(f"{progress:4.0%}", *facts, sep="  ", file=forgiving(sys.stderr))
+            text = "\n      ".join(["  ".join([f"{progress:4.0%}", *facts]), *more])
+            print(text, file=forgiving(sys.stderr))
+
+    def _on_track(self, ahead: Outlook) -> list[str]:
+        """Give new warnings, and return lines to show. Without a bar, a validation brings them."""
+        for kind in sorted(ahead.warnings.keys() - self._warned):
+            self._warned.add(kind)
+            log.warning("%s", ahead.warnings[kind])
+        clock, line = self.budget.clock, ahead.validated
+        seen, self._validated_step = self._validated_step, line.step if line else None
+        if not self._bar and seen == self._validated_step:
+            return []
+        losses = [f"unigram {ahead.unigram_loss:.2f}"] if ahead.unigram_loss else []
+        if line:
+            losses.insert(
+                0, f"validation {line.val_loss:.3f}, {ago(clock.elapsed_s - line.train_s)}"
+            )
+        pace = [f"ends at {time_of_day(time.time() + clock.left_s)}"]
+        if share := ahead.share_of_planned_speed:
+            pace.append(f"{share:.0%} of planned speed")
+        expected = [f"forecast {ahead.forecast}"] if ahead.forecast else []
+        return ["  ".join(part) for part in (losses, expected, pace) if part]
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._bar:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from budgetlm.studies.summary import summarise as summarise
     from budgetlm.training.api import resume as resume
     from budgetlm.training.api import train as train
+    from budgetlm.training.finishing import finish as finish
     from budgetlm.training.session import Interrupted as Interrupted
 
 __version__ = "0.1.0"
@@ -47,6 +48,7 @@ _HOMES = {
     "evaluate": "budgetlm.api",
     "export": "budgetlm.exporting.api",
     "fill": "budgetlm.runs.inference",
+    "finish": "budgetlm.training.finishing",
     "load_run": "budgetlm.runs",
     "loss": "budgetlm.runs.inference",
     "match": "budgetlm.studies.families",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from budgetlm.errors import UserError
@@ -85,7 +85,9 @@ class Clock:
     _STATE = ("compile_s", "data_wait_s", "steps", "tokens", "_anchor_progress", "_anchor_s")
 
     def __init__(self, budget: Budget, now: Callable[[], float] = awake_s) -> None:
-        self.budget = budget
+        self.budget = self.planned = budget
+        self.ending_from: float | None = None
+        """The progress at which `end_early` first replaced the planned budget."""
         self.now = now
         self.synchronize: Callable[[], None] = _nothing_queued
         self.steps = 0
@@ -97,6 +99,7 @@ class Clock:
         # Progress runs from this point to 1 at the deadline. Compilation moves the point.
         self._anchor_progress = 0.0
         self._anchor_s = 0.0
+        self._anchor_tokens = 0
 
     def start(self) -> None:
         self.synchronize()
@@ -114,14 +117,27 @@ class Clock:
     @property
     def progress(self) -> float:
         """The share of the budget after compilation that is spent. Schedules follow it."""
-        if self.budget.tokens is not None:
+        if self.budget.tokens is None:
+            assert self.budget.seconds is not None
+            spent, anchor, whole = self.elapsed_s, self._anchor_s, self.budget.seconds
+        elif self.ending_from is None:
             return min(1.0, self.tokens / self.budget.tokens)
-        assert self.budget.seconds is not None
-        elapsed_s = self.elapsed_s
-        if elapsed_s >= self.budget.seconds:
+        else:
+            spent, anchor, whole = self.tokens, self._anchor_tokens, self.budget.tokens
+        if spent >= whole:
             return 1.0
-        share = (elapsed_s - self._anchor_s) / (self.budget.seconds - self._anchor_s)
+        share = (spent - anchor) / (whole - anchor)
         return self._anchor_progress + (1 - self._anchor_progress) * share
+
+    def end_early(self, budget: Budget, progress: float) -> None:
+        """Replace the budget by a smaller one, at whose end `progress` will have risen to 1."""
+        self.budget = budget
+        self.ending_from = progress if self.ending_from is None else self.ending_from
+        self._anchor(progress)
+
+    def _anchor(self, progress: float) -> None:
+        self._anchor_progress = progress
+        self._anchor_s, self._anchor_tokens = self.elapsed_s, self.tokens
 
     @property
     def tokens_per_s(self) -> float:
@@ -155,7 +171,7 @@ class Clock:
         progress, began_s = self.progress, self.elapsed_s
         yield
         self.synchronize()
-        self._anchor_progress, self._anchor_s = progress, self.elapsed_s
+        self._anchor(progress)
         self.compile_s += self._anchor_s - began_s
 
     @contextmanager
@@ -167,9 +183,14 @@ class Clock:
     def state_dict(self) -> dict[str, Any]:
         self.synchronize()
         state = {name.lstrip("_"): getattr(self, name) for name in self._STATE}
+        if self.ending_from is not None:
+            state["ending"] = [self.ending_from, self._anchor_tokens, *astuple(self.budget)]
         return state | {"elapsed_s": self.elapsed_s}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self._STATE:
             setattr(self, name, state[name.lstrip("_")])
         self._banked_s = state["elapsed_s"]
+        if "ending" in state:
+            self.ending_from, self._anchor_tokens, *budget = state["ending"]
+            self.budget = Budget(*budget)

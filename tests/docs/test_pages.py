@@ -115,8 +115,13 @@ def test_the_readme(small, command):
 @pytest.mark.slow
 def test_a_day_on_one_gpu(small, command):
     follow("docs/guides/day.md", command)
-    assert budgetlm.load_run("runs/longer").result.continued_from
     assert "| Average |" in Path("models/day/README.md").read_text()
+
+
+@pytest.mark.slow
+def test_changing_plans(small, command):
+    follow("docs/guides/changing-plans.md", command)
+    assert budgetlm.load_run("runs/longer").result.continued_from
 
 
 @pytest.mark.slow

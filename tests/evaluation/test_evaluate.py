@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import budgetlm
-from budgetlm import UserError
+from budgetlm import UserError, leaderboard
 from budgetlm.evaluation.kinds.classes import ClassesAdapter
 from budgetlm.evaluation.results import read_evaluations, recompute
 from budgetlm.evaluation.runners import finetune
@@ -270,4 +270,16 @@ def test_models_that_would_score_nonsense_are_refused(bert, run, glue, tmp_path)
     config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 3}))
     refused(config.parent, "no weights for encoder.layer.2")
     (run / "result.json").unlink()
+    shutil.rmtree(run / "checkpoints")
     refused(run, "has not finished")
+
+
+def test_scores_from_before_the_end_never_pass_for_the_runs(run, glue, tmp_path):
+    result = (run / "result.json").rename(tmp_path / "result.json")
+    early = budgetlm.evaluate(run, data=glue, tasks="rte", seeds=1, epochs=1)
+    assert early.model.unfinished.steps == json.loads(result.read_text())["steps"]
+    result.rename(run / "result.json")
+    assert read_evaluations(run) == []
+    assert read_evaluations(run, early.model.unfinished) == [early.stored()]
+    with pytest.raises(leaderboard.Rejected, match="of another model"):
+        leaderboard.add(run, tmp_path / "board", early)

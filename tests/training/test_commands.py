@@ -90,6 +90,7 @@ def test_text_after_a_mask_is_tokenised_as_after_a_word(tiny_run, after):
 
 def test_runs_that_cannot_be_used_say_why(command, tiny_run, tiny_corpus, tmp_path):
     interrupted(tiny_corpus, tmp_path / "stopped")
+    shutil.rmtree(tmp_path / "stopped" / "checkpoints")
     damaged = shutil.copytree(tiny_run, tmp_path / "damaged")
     (damaged / "model.safetensors").write_bytes(b"")
     for run, text, words in [

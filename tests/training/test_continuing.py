@@ -30,10 +30,26 @@ def test_it_starts_from_the_weights_and_the_next_unseen_text(earlier, tmp_path, 
     before = budgetlm.load_run(earlier).result
     assert starts[0].equal(weights(earlier)["head.bias"]) and min(seen) == 20 * 8
     assert result.continued_from == before.run_id and result.val_loss < before.val_loss
-    assert (result.recipe_hash, result.data_fingerprint) == (
-        before.recipe_hash,
-        before.data_fingerprint,
-    )
+    assert result.data_fingerprint == before.data_fingerprint
+
+
+@pytest.mark.parametrize(
+    ("options", "rate", "decay"),
+    [
+        ({}, 0.004, 0.95),
+        ({"overrides": {"optim.lr": 0.02}}, 0.02, 0.95),
+        ({"overrides": {"schedule.warmup": 0.2}}, 0.004, 0.7),
+        ({"data": "new"}, 0.01, 0.7),
+    ],
+)
+def test_an_extension_of_a_quarter_gets_a_lower_rate(
+    tiny_corpus, tmp_path, monkeypatch, options, rate, decay
+):
+    monkeypatch.chdir(write_text_files(tmp_path / "new", seed=1).parent)
+    train(tiny_corpus, "earlier", {"optim.lr": 0.01}, tokens=12 * STEP_TOKENS)
+    budgetlm.train(init="earlier", out="more", tokens=3 * STEP_TOKENS, device="cpu", **options)
+    recipe = budgetlm.load_run("more").recipe
+    assert (recipe.optim.lr, recipe.schedule.decay) == (rate, decay)
 
 
 @pytest.mark.slow
@@ -58,6 +74,12 @@ def test_it_cannot_pass_for_a_run_from_scratch(earlier, tiny_corpus, tmp_path):
         leaderboard.add(tmp_path / "more", tmp_path / "board")
     with pytest.raises(UserError, match=r"start: run \w+ against from scratch"):
         budgetlm.compare(tmp_path / "more", tmp_path / "fresh")
+
+
+def test_the_summary_says_when_the_parent_was_better(tiny_run, tmp_path, command):
+    flags = "--tokens", 3 * 8 * 128, "--set", "optim.lr=1", "--device", "cpu", "--out", tmp_path
+    out, parent = command("train", "--init", tiny_run, *flags)[1], budgetlm.load_run(tiny_run)
+    assert f"has {parent.result.val_loss:.3f} on the same text, so this one is worse" in out
 
 
 def test_what_cannot_fit_the_weights_is_refused(earlier, tmp_path):

@@ -95,9 +95,23 @@ def test_ruined_weights_are_rolled_back(tiny_corpus, tmp_path, monkeypatch):
     assert run.metrics()[-1].lr == run.recipe.optim.lr / 2
 
 
+def test_sound_weights_are_kept_although_the_last_steps_were_bad(
+    tiny_corpus, tmp_path, monkeypatch
+):
+    spoil_loss(monkeypatch, math.nan, steps=range(5, 1000))
+    result = train(tiny_corpus, tmp_path, tokens=12 * STEP_TOKENS)
+    assert (result.status, result.skipped_steps) == ("finished", 7)
+    assert budgetlm.loss(tmp_path, tiny_corpus).loss == pytest.approx(result.val_loss, abs=1e-4)
+
+
 @pytest.mark.parametrize(("steps", "rollbacks"), [(100, 3), (12, 0)])
 def test_a_run_that_stays_lost_has_diverged(tiny_corpus, tmp_path, monkeypatch, steps, rollbacks):
+    def ruin(module):
+        if module.clock.steps == 5:
+            module.model.head.bias.data.neg_()
+
     spoil_loss(monkeypatch, math.nan, steps=range(5, 1000))
+    before_step(monkeypatch, ruin)
     result = train(tiny_corpus, tmp_path, tokens=steps * STEP_TOKENS)
     assert (result.status, result.rollbacks, result.val_loss) == ("diverged", rollbacks, None)
     assert result.steps == min(steps, 45) and not (tmp_path / "model.safetensors").exists()

@@ -32,6 +32,7 @@ app = typer.Typer(
 )
 app.command()(training.train)
 app.command()(training.resume)
+app.command()(training.finish)
 app.command()(monitoring.status)
 app.command()(monitoring.report)
 app.command()(monitoring.doctor)

@@ -18,7 +18,7 @@ def export(
     public: Annotated[bool, typer.Option("--public", help="Make a new repository public.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a finished run as a transformers folder."""
+    """Write a run as a transformers folder."""
     from budgetlm.exporting import api
 
     done = api.export(run, out, onnx=onnx, push=push, public=public)

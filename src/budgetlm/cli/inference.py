@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from budgetlm.cli.common import Device, Encoding, Json, RunFolder, TextColumn, print_json
+from budgetlm.cli.common import Device, Encoding, Include, Json, RunFolder, TextColumn, print_json
 
 
 def loss(
@@ -13,6 +13,7 @@ def loss(
     batch_size: Annotated[int, typer.Option(help="Sequences in one pass.")] = 32,
     text_column: TextColumn = None,
     encoding: Encoding = "utf-8",
+    include: Include = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -20,7 +21,13 @@ def loss(
     from budgetlm.runs import inference
 
     measured = inference.loss(
-        run, data, batch_size=batch_size, text_column=text_column, encoding=encoding, device=device
+        run,
+        data,
+        batch_size=batch_size,
+        text_column=text_column,
+        encoding=encoding,
+        include=include,
+        device=device,
     )
     if as_json:
         print_json(measured)

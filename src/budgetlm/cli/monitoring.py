@@ -1,19 +1,24 @@
 """The `status`, `report` and `doctor` commands."""
 
 import shlex
+from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from budgetlm.cli.common import Device, Json, RunFolder, print_json
 from budgetlm.io.text import duration, plain
 
+if TYPE_CHECKING:
+    from budgetlm.runs.status import RunStatus
+
 _EVENTS_SHOWN = 3
 
 
 def status(run: RunFolder, as_json: Json = False) -> None:
-    """Say how far a run has come. It may be training in another terminal."""
+    """Say how far a run has come, and whether it is on track. It may still be training."""
     from budgetlm.runs.status import status
 
     now = status(run)
@@ -23,28 +28,43 @@ def status(run: RunFolder, as_json: Json = False) -> None:
     if now.state == "preparing":
         print("It is preparing its corpus. The clock has not started.")
         return
-    going = now.state in ("training", "interrupted")
-    facts = {
-        "State": now.state + (f", {now.progress:.0%} done" if now.state != "finished" else ""),
-        "Time": f"{duration(now.train_s)} used"
-        + (f", {duration(now.left_s)} left" if going and now.left_s is not None else "")
-        + (f", as of {duration(round(now.age_s))} ago" if going and now.age_s is not None else ""),
-        "Work": f"{now.steps:,} steps, {now.tokens:,} tokens"
-        + (f", {now.tokens_per_s:,.0f} tokens/s" if now.tokens_per_s else ""),
-        "Loss": ", ".join(
-            f"{loss:.3f} in {where}"
-            for where, loss in (("training", now.loss), ("validation", now.val_loss))
-            if loss is not None
-        )
-        or "none yet: the first comes at 0.5% of the budget",
-        "Saved": now.checkpoint or "no checkpoint yet",
-    }
-    if now.events:
-        facts["Faults"] = f"{len(now.events)}. " + "; ".join(now.events[-_EVENTS_SHOWN:])
-    for name, fact in facts.items():
-        print(f"{name:<8}{plain(fact)}")
+    for name, fact in _facts(now):
+        print(f"{name:<10}{plain(fact)}")
     if now.state == "interrupted":
         print(f"Next: budgetlm resume {shlex.quote(str(run))}")
+
+
+def _facts(now: "RunStatus") -> Iterator[tuple[str, str]]:
+    from budgetlm.runs.outlook import ago, time_of_day
+
+    def listed(*parts: object) -> str:
+        return ", ".join(str(part) for part in parts if part)
+
+    going, done = now.state in ("training", "interrupted"), f"{now.progress:.0%} done"
+    early = "cut short by `finish`" if now.ending_early else None
+    yield "State", listed(now.state, now.state != "finished" and done, early)
+    left = going and now.left_s is not None and f"{duration(now.left_s)} left"
+    as_of = going and now.age_s is not None and f"as of {ago(now.age_s)}"
+    yield "Time", listed(f"{duration(now.train_s)} used", left, as_of)
+    if now.ends_at:
+        yield "Ends", f"at about {time_of_day(datetime.fromisoformat(now.ends_at).timestamp())}"
+    speed = now.tokens_per_s and f"{now.tokens_per_s:,.0f} tokens/s"
+    planned = (
+        now.share_of_planned_speed and f"{now.share_of_planned_speed:.0%} of the planned speed"
+    )
+    yield "Work", listed(f"{now.steps:,} steps", f"{now.tokens:,} tokens", speed, planned)
+    training = now.loss is not None and f"{now.loss:.3f} in training"
+    age = f" ({ago(now.val_age_s)})" if going and now.val_age_s is not None else ""
+    validation = now.val_loss is not None and f"{now.val_loss:.3f} in validation{age}"
+    yield "Loss", listed(training, validation) or "none yet: the first comes at 0.5% of the budget"
+    if now.unigram_loss:
+        yield "Unigram", f"{now.unigram_loss:.3f}, the loss of token frequencies alone"
+    if now.forecast:
+        yield "Forecast", f"a final validation loss of {now.forecast}"
+    yield "Saved", listed(now.checkpoint or "no checkpoint yet", *now.snapshots)
+    if now.events:
+        yield "Faults", f"{len(now.events)}. " + "; ".join(now.events[-_EVENTS_SHOWN:])
+    yield from (("Warning", warning) for warning in now.warnings)
 
 
 def report(

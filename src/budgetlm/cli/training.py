@@ -1,9 +1,9 @@
-"""The `train` and `resume` commands."""
+"""The `train`, `resume` and `finish` commands."""
 
-import shlex
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +13,7 @@ from budgetlm.cli.common import (
     Device,
     Encoding,
     Hours,
+    Include,
     Json,
     Minutes,
     Overrides,
@@ -22,15 +23,19 @@ from budgetlm.cli.common import (
     Tokens,
     print_json,
 )
+from budgetlm.cli.training_summary import summary
 from budgetlm.clock import Budget, job_limit_s
 from budgetlm.io.terminal import outlive_the_terminal
-from budgetlm.io.text import duration
 from budgetlm.runtime.startup import import_lightning
 
 if TYPE_CHECKING:
     from budgetlm.runs.schema import Result
     from budgetlm.training.eval_after_train import EvalAfterTrain
 
+MovedData = Annotated[
+    list[str] | None, typer.Option(metavar="SRC", help="Where the corpus is, if it has moved.")
+]
+SameDevice = Annotated[str | None, typer.Option(help="Default: as the run began.")]
 Devices = Annotated[int | None, typer.Option(help="Train on this many GPUs or CPU processes.")]
 Compile = Annotated[
     bool | None, typer.Option("--compile/--no-compile", help="Default: when it pays.")
@@ -75,7 +80,7 @@ def train(
         str | None, typer.Option(help="A shipped recipe (default: default), a TOML file or a run.")
     ] = None,
     init: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="Start from a finished run's weights.")
+        Path | None, typer.Option(metavar="RUN", help="Start from another run's weights.")
     ] = None,
     overrides: Overrides = None,
     data: Annotated[
@@ -96,6 +101,10 @@ def train(
     attention: Attention = "auto",
     cuda_graphs: CudaGraphs = None,
     checkpoint_seconds: Annotated[float, typer.Option(help="Time between checkpoints.")] = 600.0,
+    snapshots: Annotated[
+        str | None,
+        typer.Option(metavar="SHARES", help="Keep the weights at shares of the budget: 0.25,0.5."),
+    ] = None,
     job_seconds: JobSeconds = None,
     job_hours: JobHours = None,
     validation: Annotated[
@@ -110,6 +119,7 @@ def train(
     ] = None,
     text_column: TextColumn = None,
     encoding: Encoding = "utf-8",
+    include: Include = None,
     loggers: Annotated[
         list[str] | None, typer.Option("--logger", help="Also log to tensorboard or wandb.")
     ] = None,
@@ -139,10 +149,8 @@ def train(
 
 def resume(
     run: RunFolder,
-    data: Annotated[
-        list[str] | None, typer.Option(metavar="SRC", help="Where the corpus is, if it has moved.")
-    ] = None,
-    device: Annotated[str | None, typer.Option(help="Default: as the run began.")] = None,
+    data: MovedData = None,
+    device: SameDevice = None,
     devices: Devices = None,
     compile: Compile = None,
     threads: Threads = None,
@@ -171,6 +179,28 @@ def resume(
     _run(api.resume, options, run, device or load_run(run).config.device, began)
 
 
+def finish(
+    run: RunFolder,
+    hours: Annotated[float | None, typer.Option(help="The time to decay, in hours.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="The time to decay, in minutes.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="The time to decay, in seconds.")] = None,
+    data: MovedData = None,
+    device: SameDevice = None,
+    as_json: Json = False,
+) -> None:
+    """End a run early, whether it is stopped or training in another terminal.
+
+    Its learning rate decays to zero. By default that takes a fifth of the time that the run has
+    used, but at most half of what it has left.
+    """
+    outlive_the_terminal()
+    import_lightning()
+    from budgetlm.training import finishing
+
+    amount: dict[str, Any] = {"hours": hours, "minutes": minutes, "seconds": seconds}
+    _show(partial(finishing.finish, run, **amount, data=data, device=device), run, as_json)
+
+
 def _run(
     function: Callable[..., "Result"],
     options: dict[str, Any],
@@ -178,10 +208,7 @@ def _run(
     device: str,
     began: float,
 ) -> None:
-    """Train, print the result, and only then evaluate, so that a failure cannot hide the result."""
     from budgetlm.training.api import eval_after_train
-    from budgetlm.training.distributed.process_group import ProcessGroup
-    from budgetlm.training.session import Interrupted
 
     as_json = options.pop("as_json")
     limit_s = job_limit_s(options.pop("job_seconds"), options.pop("job_hours"))
@@ -190,15 +217,26 @@ def _run(
     then = eval_after_train(wanted, suite, data, protocol, device, limit_s)
     if limit_s is not None:  # a scheduler also counts the time spent importing
         options["job_seconds"] = max(sys.float_info.min, limit_s - (time.monotonic() - began))
+    on_checked = then.read_tasks if then else None
+    _show(partial(function, **options, on_checked=on_checked), folder, as_json, then)
+
+
+def _show(
+    work: Callable[[], "Result"], folder: Path, as_json: bool, then: "EvalAfterTrain | None" = None
+) -> None:
+    """Train, print the result, and only then evaluate, so that a failure cannot hide the result."""
+    from budgetlm.training.distributed.process_group import ProcessGroup
+    from budgetlm.training.session import Interrupted
+
     try:
-        result = function(**options, on_checked=then.read_tasks if then else None)
+        result = work()
         status = 1 if result.status == "diverged" else 0
     except Interrupted as interruption:
         result, status = interruption.result, 128 + interruption.signal
     if ProcessGroup.find(None).rank:
         raise typer.Exit(status)
     if not as_json:
-        print(_summary(result, folder, then))
+        print(summary(result, folder, then))
     try:
         if then and result.status == "finished":
             from budgetlm.evaluation.table import as_table
@@ -211,43 +249,3 @@ def _run(
         if as_json:
             print_json(result)
     raise typer.Exit(status)
-
-
-def _summary(result: "Result", folder: Path, then: "EvalAfterTrain | None") -> str:
-    from budgetlm.objective.language import LanguageObjective
-    from budgetlm.runs import load_run
-
-    run, recipe = shlex.quote(str(folder)), load_run(folder).recipe
-    work = f"{result.steps:,} steps and {result.tokens:,} tokens in {duration(result.train_s)}"
-    if result.status == "interrupted":
-        flags = f" {then.flags}" if then else ""
-        return f"Stopped after {work}.\nNext: budgetlm resume {run}{flags}"
-    if result.status == "diverged":
-        return (
-            f"Diverged after {work}; metrics.jsonl has the details.\n"
-            "Next: train again with a lower --set optim.lr=..."
-        )
-    mode = f"compiled in {duration(result.compile_s)}" if result.compiled else "eager"
-    used = f"{result.precision}, {mode}, micro-batches of {result.micro_batch} sequences"
-    if result.paths and result.paths.workers > 1:
-        used += f" on {result.paths.workers} workers"
-    if result.paths and result.paths.cuda_graphs:
-        used += ", CUDA graphs"
-    if result.skipped_steps:
-        used += f", {result.skipped_steps:,} steps skipped, {result.rollbacks} rollbacks"
-    commands = [f"report {run}"]
-    if isinstance(recipe.objective, LanguageObjective):
-        if not recipe.model.causal:
-            commands = [f'fill {run} "The people of the United [MASK]."']
-        if not then:
-            commands.append(
-                f"eval {run} --suite small" if result.device == "cpu" else f"eval {run}"
-            )
-        commands.append(f"export {run} --out models/mine")
-    return (
-        f"Finished {work}, at {result.tokens_per_s:,.0f} tokens/s.\n"
-        f"Used {used}.\n"
-        f"{recipe.objective.loss_name} {result.val_loss:.3f}; "
-        f"token frequencies alone give {result.unigram_loss:.3f}.\n"
-        "Next: budgetlm " + "\n  or: budgetlm ".join(commands)
-    )

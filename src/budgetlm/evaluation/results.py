@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from budgetlm.io.files import content_hash, read_stored
+from budgetlm.runs.schema import TrainedSoFar
 from budgetlm.runtime.trials import Outcome
 from budgetlm.spec import Count, NonNegative, Positive, Probability, Share, Spec, Stored, unstored
 
@@ -170,6 +171,8 @@ class ModelInfo(Spec):
     """The run's id, if the model is a trained run."""
     max_length: Count | None = None
     """The most tokens that the model can read, if it has a limit."""
+    unfinished: Annotated[TrainedSoFar | None, unstored(None)] = None
+    """Only for a snapshot or an unfinished run: how far its weights were trained."""
 
 
 class Evaluation(Stored):
@@ -251,9 +254,11 @@ def recompute(evaluation: Evaluation) -> Evaluation:
     )
 
 
-def read_evaluations(run_folder: Path | str) -> list[Evaluation]:
-    """Read a run's evaluations, oldest first, leaving out those of its untrained copy."""
+def read_evaluations(
+    run_folder: Path | str, unfinished: TrainedSoFar | None = None
+) -> list[Evaluation]:
+    """Read the evaluations of a run's final weights, or of its `unfinished` ones, oldest first."""
     paths = (Path(run_folder) / EVALUATIONS).glob("*.json")
     oldest_first = sorted(paths, key=lambda path: (path.stat().st_mtime_ns, path.name))
     found = [read_stored(path, Evaluation) for path in oldest_first]
-    return [evaluation for evaluation in found if evaluation.model.kind == "run"]
+    return [e for e in found if e.model.kind == "run" and e.model.unfinished == unfinished]

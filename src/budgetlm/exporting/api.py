@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Annotated
 
 from budgetlm import runs
 from budgetlm.data.tokenizer import special_ids
@@ -14,7 +15,8 @@ from budgetlm.exporting.model_card import model_card
 from budgetlm.exporting.stock import stock_export
 from budgetlm.exporting.tokenizer import write_tokenizer
 from budgetlm.io.logs import quiet_transformers
-from budgetlm.spec import Spec
+from budgetlm.runs.schema import TrainedSoFar
+from budgetlm.spec import Spec, unstored
 
 
 class Exported(Spec):
@@ -32,6 +34,8 @@ class Exported(Spec):
     """The ONNX graph, if one was asked for."""
     url: str | None
     """The address of the Hub repository, if the folder was uploaded."""
+    unfinished: Annotated[TrainedSoFar | None, unstored(None)] = None
+    """Only for a snapshot or an unfinished run: how far its weights were trained."""
 
 
 def export(
@@ -42,7 +46,7 @@ def export(
     push: str | None = None,
     public: bool = False,
 ) -> Exported:
-    """Write a finished run into the new folder `out`, as a model that transformers can load.
+    """Write a run into the new folder `out`, as a model that transformers can load.
 
     The folder appears only after it has given the run's logits. `onnx` adds an ONNX graph. `push`
     uploads the folder to the Hub repository `owner/name`; a new one is private unless `public`.
@@ -87,4 +91,5 @@ def export(
         largest_difference=difference,
         onnx=out / onnx_graph.FILE if onnx else None,
         url=None if push is None else hub.push(out, push, public),
+        unfinished=opened.unfinished,
     )

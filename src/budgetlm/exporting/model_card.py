@@ -7,17 +7,19 @@ from budgetlm.clock import budget_flag, budget_words
 from budgetlm.evaluation.results import read_evaluations
 from budgetlm.io import text
 from budgetlm.io.templates import render
+from budgetlm.recipe import recipe_hash
 from budgetlm.runs import Run
 
 _PUBLIC_SOURCE = re.compile(r"(builtin:|hf://)[\w./@:-]+")
 
 
 def model_card(run: Run, name: str, architecture: str, remote_code: bool) -> str:
-    result, sources = run.result, run.config.data.public_sources
+    config, unfinished = run.config, run.unfinished
+    result, sources = None if unfinished else run.result, config.data.public_sources
     # Only the newest of each kind, and no table of the user's own, whose name may be private.
     evaluations = {
         (each.suite, each.protocol.hash, each.data_fingerprint): each
-        for each in read_evaluations(run.folder)
+        for each in read_evaluations(run.folder, unfinished)
         if each.suite != "own" and each.average is not None
     }
     sources = [source for source in sources if _PUBLIC_SOURCE.fullmatch(source)]
@@ -29,13 +31,19 @@ def model_card(run: Run, name: str, architecture: str, remote_code: bool) -> str
         architecture=architecture,
         remote_code=remote_code,
         recipe=run.recipe,
+        recipe_hash=(
+            result.recipe_hash if result else recipe_hash(run.recipe.model_dump(mode="json"))
+        ),
+        config=config,
         result=result,
+        unfinished=unfinished,
+        spent=result or unfinished,
         versions=run.environment.versions,
-        budget=budget_words(result.budget_s, result.budget_tokens),
+        budget=budget_words(config.budget_s, config.budget_tokens),
         sources=sources,
-        local_text=not sources or len(run.config.data.sources) > len(sources),
+        local_text=not sources or len(config.data.sources) > len(sources),
         evaluations=list(evaluations.values()),
-        command=_command(run, sources),
+        command=_command(run, sources) if result and not result.ended_early else None,
     )
 
 

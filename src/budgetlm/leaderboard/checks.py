@@ -31,7 +31,7 @@ def examine(content: bytes) -> tuple[Submission, list[str]]:
         faults += [*overruns(run.result), *_clock(run), *_recipe(run)]
     if run.evaluation:
         model = run.evaluation.model
-        if model.kind != "run" or model.run_id != run.result.run_id:
+        if model.kind != "run" or model.run_id != run.result.run_id or model.unfinished:
             faults.append("The evaluation is of another model. Run `budgetlm eval` on this run.")
         faults += _evaluation(run.evaluation)
     if run.checksum != checksum(data):
@@ -56,6 +56,8 @@ def examine_reference(content: bytes) -> tuple[Reference, list[str]]:
 def _status(result: Result) -> Iterator[str]:
     if result.continued_from is not None:
         yield "The run began from another's weights (--init). The board takes runs from scratch."
+    if result.ended_early:
+        yield "The run ended early (`budgetlm finish`). The board takes runs of a whole budget."
     if result.status == "interrupted":
         yield "The run is unfinished: it was interrupted. Finish it with `budgetlm resume RUN`."
     elif result.status == "diverged":

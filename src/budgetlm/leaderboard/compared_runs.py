@@ -49,6 +49,11 @@ def _read_run(folder: Path) -> Versions:
             f"{folder} is unfinished ({run.result.status}). Finish it, or move it out of the "
             "comparison and say so: leaving out failures flatters a recipe."
         )
+    if run.result.ended_early:
+        raise UserError(
+            f"{folder} ended early (`budgetlm finish`), so it did not spend its budget. Move it "
+            "out of the comparison."
+        )
     scored = [each for each in reversed(read_evaluations(folder)) if each.average is not None]
     return [from_run(run, evaluation) for evaluation in (*scored, None)]
 

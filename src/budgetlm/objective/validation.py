@@ -53,6 +53,18 @@ def mean_loss(
     workers: Workers | None = None,
 ) -> tuple[float, int]:
     """Return the loss per prediction, and their count, by an objective's `validation_loss`."""
+    found = batch_losses(summed_loss, model, batches, workers)
+    count = sum(predictions for _, predictions in found)
+    return sum(loss for loss, _ in found) / max(1, count), count
+
+
+def batch_losses(
+    summed_loss: Callable[[Any, Any], tuple[float, int]],
+    model: nn.Module,
+    batches: Iterable[Any],
+    workers: Workers | None = None,
+) -> list[tuple[float, int]]:
+    """Return the summed loss and the number of predictions of each batch."""
     device, was_training = next(model.parameters()).device, model.training
 
     def loss_of(batch: Any) -> tuple[float, int]:
@@ -65,8 +77,7 @@ def mean_loss(
         else:
             found = workers.run([partial(loss_of, batch) for batch in batches])
     model.train(was_training)
-    count = sum(predictions for _, predictions in found)
-    return sum(loss for loss, _ in found) / max(1, count), count
+    return found
 
 
 def unigram_loss(corpus: Corpus, examples: Examples) -> float:

@@ -1,20 +1,34 @@
 """A run's folder, opened for reading."""
 
+import logging
 import shlex
 from functools import cached_property
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
-from torch import nn
+from torch import Tensor, nn
 
 from budgetlm.data.tokenizer import load_tokenizer
 from budgetlm.errors import UserError
 from budgetlm.io.files import read_stored
+from budgetlm.io.text import duration
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.recipe import Recipe
-from budgetlm.runs.schema import Environment, Metric, Result, RunConfig
+from budgetlm.runs.checkpoints import newest_weights
+from budgetlm.runs.schema import (
+    Environment,
+    Metric,
+    Result,
+    RunConfig,
+    Snapshot,
+    Status,
+    TrainedSoFar,
+)
+
+log = logging.getLogger(__name__)
 
 CONFIG = "run.json"
 RECIPE = "recipe.json"
@@ -25,12 +39,13 @@ CHECKPOINTS = "checkpoints"
 WEIGHTS = "model.safetensors"
 FIRST_WEIGHTS = "init.safetensors"
 RESULT = "result.json"
+SNAPSHOTS, SNAPSHOT = "snapshots", "snapshot.json"
 LOGGERS = ("tensorboard", "wandb")
 """The loggers that `--logger` offers. Each writes into a folder of its own name."""
 
 
 class Run:
-    """A run's folder. Its files are read when they are first needed."""
+    """A run's folder, or a snapshot's. Its files are read when they are first needed."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -63,9 +78,28 @@ class Run:
     @property
     def result(self) -> Result:
         """The outcome, as of the last time that training stopped."""
+        self.refuse_snapshot()
         if not (self.folder / RESULT).exists():
-            raise self._unfinished()
+            raise UserError(
+                f"{self.folder} has not finished. If it is not still training, carry on with: "
+                f"budgetlm resume {shlex.quote(str(self.folder))}"
+            )
         return read_stored(self.folder / RESULT, Result)
+
+    @property
+    def status(self) -> Status:
+        """The status in `result`, or `interrupted` while there is none."""
+        return self.result.status if (self.folder / RESULT).exists() else "interrupted"
+
+    @property
+    def unfinished(self) -> TrainedSoFar | None:
+        """How far the model of `load_model` was trained, or None if it is the finished one."""
+        return self._early[1] if self._early else None
+
+    def refuse_snapshot(self) -> None:
+        """Raise UserError for a snapshot, which has a model but no result and no checkpoints."""
+        if (self.folder / SNAPSHOT).exists():
+            raise UserError(f"{self.folder} is a snapshot. Give the folder of the run itself.")
 
     def metrics(self) -> list[Metric]:
         """Read the loss curve and the events of `metrics.jsonl`."""
@@ -77,15 +111,18 @@ class Run:
             raise UserError(f"{path} is damaged. Restore it from a copy.") from None
 
     def load_model(self, dropout: float | None = None) -> LanguageModel:
-        """Load the finished model, on the CPU and in evaluation mode."""
-        status = self.result.status
-        if status == "diverged":
-            raise UserError(f"{self.folder} diverged, so it has no model. Train with a lower rate.")
-        if status != "finished":
-            raise self._unfinished()
+        """Load the model, on the CPU and in evaluation mode.
+
+        An unfinished run gives the model of its newest checkpoint, with a warning. It stays the
+        same for this `Run` while training goes on, so call `load_run` again for a newer one.
+        """
         recipe = self.recipe if dropout is None else self.recipe.with_model(dropout=dropout)
         model = recipe.objective.empty_model(recipe.model)
-        self.load_weights(model, WEIGHTS)
+        if self._early:
+            copies = {key: weight.clone() for key, weight in self._early[0].items()}
+            model.load_state_dict(copies, assign=True)
+        else:
+            self.load_weights(model, WEIGHTS)
         return model.eval()
 
     def load_weights(self, model: nn.Module, name: str) -> None:
@@ -93,15 +130,48 @@ class Run:
         try:
             model.load_state_dict(load_file(self.folder / name), assign=True)
         except (OSError, SafetensorError, RuntimeError):
-            raise UserError(
-                f"{self.folder / name} is missing, damaged or does not fit {RECIPE}. "
-                "Restore both from a copy."
-            ) from None
+            raise self._unfit(name) from None
 
-    def _unfinished(self) -> UserError:
+    @cached_property
+    def _early(self) -> tuple[dict[str, Tensor], TrainedSoFar] | None:
+        """The weights of a snapshot or an unfinished run, in the form of finished ones."""
+        if (status := self.status) == "diverged":
+            raise UserError(f"{self.folder} diverged, so it has no model. Train with a lower rate.")
+        if status == "finished":
+            return None
+        with torch.random.fork_rng(devices=[]):
+            model = self.recipe.build_model()
+        self.recipe.objective.before_training(model)
+        if (self.folder / SNAPSHOT).exists():
+            so_far = read_stored(self.folder / SNAPSHOT, Snapshot).taken
+            self.load_weights(model, WEIGHTS)
+            log.warning("%s is a snapshot of a run at %s.", self.folder, so_far)
+        else:
+            so_far = self._load_checkpoint(model)
+            log.warning(
+                "%s has not finished. Using its newest checkpoint, from %s.", self.folder, so_far
+            )
+        self.recipe.objective.after_training(model)
+        return model.state_dict(), so_far
+
+    def _load_checkpoint(self, model: nn.Module) -> TrainedSoFar:
+        if (newest := newest_weights(self.folder / CHECKPOINTS, self.config.budget)) is None:
+            raise UserError(
+                f"{self.folder} has not finished, and has no checkpoint yet. If it is training, "
+                f"wait: it saves one every {duration(self.config.checkpoint_s)}. If not, carry on "
+                f"with: budgetlm resume {shlex.quote(str(self.folder))}"
+            )
+        weights, clock = newest
+        try:
+            model.load_state_dict(weights)
+        except RuntimeError:
+            raise self._unfit(CHECKPOINTS) from None
+        return TrainedSoFar.on(clock)
+
+    def _unfit(self, name: str) -> UserError:
         return UserError(
-            f"{self.folder} has not finished. If it is not still training, carry on with: "
-            f"budgetlm resume {shlex.quote(str(self.folder))}"
+            f"{self.folder / name} is missing, damaged or does not fit {RECIPE}. "
+            "Restore both from a copy."
         )
 
 

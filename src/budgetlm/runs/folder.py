@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from safetensors.torch import save
 
 from budgetlm import __version__, runs
 from budgetlm.data.corpus import Corpus
@@ -34,8 +35,8 @@ _FIRST_FILES = (
 )
 
 
-def checkpoint_bytes(recipe: Recipe) -> int:
-    return recipe.params.total * DISK_BYTES_PER_PARAM
+def checkpoint_bytes(recipe: Recipe, snapshots: int = 0) -> int:
+    return recipe.params.total * (DISK_BYTES_PER_PARAM + 4 * snapshots)
 
 
 def new_folder_name() -> Path:
@@ -118,7 +119,7 @@ def write_start(
     folder: Path, order: RunConfig, recipe: Recipe, corpus: Corpus, earlier: runs.Run | None
 ) -> None:
     """Write the files that make a folder a run, if the disk has room for its checkpoints."""
-    needed = checkpoint_bytes(recipe)
+    needed = checkpoint_bytes(recipe, len(order.snapshots))
     if needed > (free := shutil.disk_usage(folder).free):
         raise UserError(
             f"Checkpoints need about {size_text(needed)}, but {size_text(free)} is free at "
@@ -137,5 +138,5 @@ def write_start(
         shutil.copyfile(corpus.tokenizer_path, path)
     if earlier:
         with replacing(folder / runs.FIRST_WEIGHTS) as path:
-            shutil.copyfile(earlier.folder / runs.WEIGHTS, path)
+            path.write_bytes(save(earlier.load_model().state_dict()))
     write_stored(folder / runs.CONFIG, order)  # last, since it makes the folder a run

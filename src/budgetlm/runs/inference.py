@@ -1,9 +1,9 @@
-"""Use a finished run: its loss on any text, and its guesses for masked words."""
+"""Use a run: its loss on any text, and its guesses for masked words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from tokenizers import Tokenizer
@@ -17,8 +17,9 @@ from budgetlm.errors import UserError
 from budgetlm.objective.examples import vocabulary_of
 from budgetlm.objective.validation import MOST_SEQUENCES, mean_loss, sequence_length
 from budgetlm.runs import load_run
+from budgetlm.runs.schema import TrainedSoFar
 from budgetlm.runtime.hardware import choose_hardware
-from budgetlm.spec import Spec
+from budgetlm.spec import Spec, unstored
 
 
 class Loss(Spec):
@@ -26,6 +27,8 @@ class Loss(Spec):
 
     loss: float
     masked_tokens: int
+    unfinished: Annotated[TrainedSoFar | None, unstored(None)] = None
+    """Only for a snapshot or an unfinished run: how far its weights were trained."""
 
 
 class Guess(Spec):
@@ -40,6 +43,8 @@ class Filled(Spec):
     """The text, with the best guess in place of each mask."""
     predictions: list[list[Guess]]
     """The guesses for each mask in turn, best first."""
+    unfinished: Annotated[TrainedSoFar | None, unstored(None)] = None
+    """Only for a snapshot or an unfinished run: how far its weights were trained."""
 
 
 def loss(
@@ -49,6 +54,7 @@ def loss(
     batch_size: int = 32,
     text_column: str | None = None,
     encoding: str = "utf-8",
+    include: str | Sequence[str] | None = None,
     device: str = "auto",
 ) -> Loss:
     """Measure the validation loss on all of some text, or on a prepared corpus's held-out split."""
@@ -70,7 +76,13 @@ def loss(
         )
     else:
         cut = opened.recipe.language_objective("score on new text").batches_to_validate
-        ids = tokenize_sources(names, opened.tokenizer, text_column=text_column, encoding=encoding)
+        ids = tokenize_sources(
+            names,
+            opened.tokenizer,
+            text_column=text_column,
+            encoding=encoding,
+            include=as_list(include),
+        )
         length, vocabulary = sequence_length(spec), vocabulary_of(opened.tokenizer)
         whole = len(ids) // length
         sequences, rest = ids[: whole * length].reshape(whole, length), ids[whole * length :]
@@ -81,7 +93,7 @@ def loss(
     mean, count = mean_loss(objective.validation_loss, model, batches)
     if not count:
         raise UserError(f"{', '.join(names)} holds no token to predict. Give some text.")
-    return Loss(loss=mean, masked_tokens=count)
+    return Loss(loss=mean, masked_tokens=count, unfinished=opened.unfinished)
 
 
 def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> Filled:
@@ -128,7 +140,7 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
     ]
     words = [guesses[0].token for guesses in predictions]
     filled = "".join(chain.from_iterable(zip(pieces, [*words, ""], strict=True)))
-    return Filled(text=filled, predictions=predictions)
+    return Filled(text=filled, predictions=predictions, unfinished=opened.unfinished)
 
 
 def _ids_after(tokenizer: Tokenizer, piece: str, opening: bool) -> list[int]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from budgetlm.clock import Budget
+from budgetlm.clock import Budget, Clock
 from budgetlm.data.config import DataConfig
 from budgetlm.model.counting import Params
 from budgetlm.runtime.hardware import Precision
@@ -88,6 +88,14 @@ class RunConfig(Stored):
     """The id of the run that gave the first weights. None from scratch."""
     first_row: int
     """The index in the stream of the run's first sequence."""
+    parent_val_loss: Annotated[float | None, unstored(None)] = None
+    """That run's validation loss, if it was measured as this run's will be."""
+    unigram_loss: Annotated[float | None, unstored(None)] = None
+    """As in the result. Older runs lack this key and the next."""
+    planned_tokens_per_s: Annotated[float | None, unstored(None)] = None
+    """The speed that the recipe was sized for."""
+    snapshots: Annotated[list[float], unstored([])] = Field(default_factory=list)
+    """The shares of the budget at which the weights are kept."""
 
     # These hold until the process ends. They are not stored, and `resume` sets them anew.
     folder: Path = Field(default=Path(), exclude=True)
@@ -115,7 +123,7 @@ class Result(Stored):
     """The outcome of training, as `result.json` stores it."""
 
     status: Status
-    """Only a `finished` run has a model. `resume` carries on an `interrupted` one."""
+    """`resume` carries on an `interrupted` run. A `diverged` one has no model."""
     run_id: str
     """A random id, so that two copies of one run can be told from two runs."""
     budget_s: float | None
@@ -168,6 +176,38 @@ class Result(Stored):
     """A hash of the corpus's tokenizer and tokens."""
     continued_from: str | None = None
     """The id of the run that gave the first weights. None from scratch."""
+    parent_val_loss: Annotated[float | None, unstored(None)] = None
+    """The loss of those first weights on this run's validation text."""
+    ended_early: Annotated[bool, unstored(False)] = False
+    """Whether `finish` cut the budget short. Such a run enters no track and no comparison."""
+
+
+class TrainedSoFar(Spec):
+    """How far a run had come when weights were taken from it before its end."""
+
+    progress: float
+    """The share of the budget that was spent, from 0 to 1."""
+    steps: int
+    tokens: int
+    train_s: float
+
+    @classmethod
+    def on(cls, clock: Clock) -> "TrainedSoFar":
+        elapsed_s, planned = clock.elapsed_s, clock.planned
+        spent = clock.tokens / planned.tokens if planned.tokens else 0.0
+        spent = elapsed_s / planned.seconds if planned.seconds else spent
+        return cls(
+            progress=min(1.0, spent), steps=clock.steps, tokens=clock.tokens, train_s=elapsed_s
+        )
+
+    def __str__(self) -> str:
+        return f"step {self.steps:,}, {self.progress:.0%} into its budget"
+
+
+class Snapshot(Stored):
+    """Marks a folder as a snapshot of a run. `snapshot.json` stores it."""
+
+    taken: TrainedSoFar
 
 
 class Environment(Stored):
@@ -195,5 +235,9 @@ class Metric(Stored):
     mask_rate: float | None = None
     grad_norm: float | None = None
     """The gradient's norm before clipping."""
+    data_wait_s: float | None = None
+    """The time so far that went on making batches."""
+    left_s: float | None = None
+    """The time to the end, once `finish` has cut the budget short."""
     event: str | None = None
     """A skipped step, a rollback or another fault that training went on from."""

@@ -74,6 +74,8 @@ def _train(folder: Path, plan: SweepPlan, trial: Trial) -> None:
                     compile=plan.compile,
                 )
             peak = peak_bytes()
+    if run.result.ended_early:
+        raise UserError(f"It ended early (`budgetlm finish`). Delete {run.folder} to train again.")
     facts = {
         "shape": shape_of(run.recipe.model),
         "objective": run.recipe.objective.kind,

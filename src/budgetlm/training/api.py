@@ -15,7 +15,6 @@ import numpy as np
 from lightning.pytorch import Callback
 
 from budgetlm import runs
-from budgetlm.callbacks.checkpoints import newest_checkpoint
 from budgetlm.clock import Budget, job_limit_s
 from budgetlm.data.cache import corpus_for
 from budgetlm.data.config import DataConfig
@@ -27,6 +26,7 @@ from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Overrides, RecipeSource, load_table, override_table
 from budgetlm.recipe.sizing import size, size_roughly
 from budgetlm.runs import folder as run_folder
+from budgetlm.runs.checkpoints import newest_checkpoint, saved_clock
 from budgetlm.runs.schema import Result, RunConfig
 from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.hardware import choose_hardware
@@ -36,12 +36,13 @@ from budgetlm.training.compile_policy import can_compile_again, should_compile
 from budgetlm.training.data_source import corpus_source, find_corpus
 from budgetlm.training.distributed.launch import SetUp, launch
 from budgetlm.training.distributed.process_group import ProcessGroup
+from budgetlm.training.early_end import read_request, shortened
 from budgetlm.training.loggers import check_loggers
 from budgetlm.training.memory import require_room
 from budgetlm.training.paths import checked_pins, resumed_pins
 from budgetlm.training.plan_text import plan_text
 from budgetlm.training.session import FEWEST_STEPS
-from budgetlm.training.uncharged_time import saved_clock
+from budgetlm.training.snapshots import Shares, checked_shares
 
 if TYPE_CHECKING:
     from budgetlm.training.eval_after_train import EvalAfterTrain
@@ -73,6 +74,7 @@ def train(
     attention: str = "auto",
     cuda_graphs: bool | None = None,
     checkpoint_seconds: float = 600.0,
+    snapshots: Shares = None,
     job_seconds: float | None = None,
     job_hours: float | None = None,
     validation: Sources | None = None,
@@ -80,6 +82,7 @@ def train(
     tokenizer: str | Path | None = None,
     text_column: str | None = None,
     encoding: str = "utf-8",
+    include: str | Sequence[str] | None = None,
     loggers: str | Sequence[str] | None = (),
     eval: bool = False,
     eval_suite: str | None = None,
@@ -109,6 +112,7 @@ def train(
     budget = Budget.of(hours, minutes, seconds, tokens)
     if not 0 < checkpoint_seconds < math.inf:
         raise UserError(f"--checkpoint-seconds must be above zero, not {checkpoint_seconds:g}.")
+    shares = checked_shares(snapshots)
     if not 0 <= seed <= MOST_SEED:
         raise UserError(f"--seed must be between 0 and {MOST_SEED}, not {seed}.")
     group, callbacks = ProcessGroup.find(devices), _checked_callbacks(callbacks)
@@ -144,6 +148,7 @@ def train(
         tokenizer=tokenizer,
         text_column=text_column,
         encoding=encoding,
+        include=include,
         tokens_wanted=rough.tokens,
     )
     if earlier and not group.rank:
@@ -155,8 +160,11 @@ def train(
         began = time.monotonic()
         corpus = corpus_for(data_config)
         preparing_s = time.monotonic() - began
+        suited = table
+        if earlier and recipe is None and corpus.fingerprint == earlier.config.data.fingerprint:
+            suited = continuation.extension_table(earlier, table, overrides, budget)
         sized = size(
-            table,
+            suited,
             budget,
             spec,
             devices=group.size,
@@ -179,6 +187,12 @@ def train(
             loggers=logger_names,
             continued_from=earlier.config.run_id if earlier else None,
             first_row=continuation.first_index(earlier, corpus, sized.recipe) if earlier else 0,
+            parent_val_loss=continuation.known_loss(earlier, corpus, sized.recipe)
+            if earlier
+            else None,
+            unigram_loss=sized.recipe.objective.baseline_loss(corpus, sized.recipe.model),
+            planned_tokens_per_s=sized.tokens / sized.seconds,
+            snapshots=shares,
             folder=folder,
             job_ends=job_ends,
             quiet=bool(quiet),
@@ -222,6 +236,7 @@ def resume(
     """
     job_ends, callbacks = _job_ends(job_seconds, job_hours), _checked_callbacks(callbacks)
     opened = runs.load_run(run)
+    opened.refuse_snapshot()
     stored, folder = opened.config, opened.folder
     group, device = ProcessGroup.find(devices, stored.devices), device or stored.device
     if eval:
@@ -230,8 +245,7 @@ def resume(
 
     def set_up(stack: ExitStack) -> RunConfig | Result:
         stack.enter_context(run_folder.locked(folder))
-        status = opened.result.status if (folder / runs.RESULT).exists() else "interrupted"
-        if status == "finished":
+        if (status := opened.status) == "finished":
             log.info("%s has already finished.", folder)
             _after_checks(then, on_checked)
             return opened.result
@@ -248,7 +262,11 @@ def resume(
         check_kernels(hardware)
         checkpoint = newest_checkpoint(folder / runs.CHECKPOINTS)
         clock = saved_clock(checkpoint, stored.budget)
-        left_s = math.inf if stored.budget_s is None else clock.left_s
+        where = f"step {clock.steps:,}, {clock.progress:.0%} into its {clock.planned}"
+        if clock.steps and (request := read_request(folder)):
+            clock.end_early(shortened(clock, request.seconds), clock.progress)
+        is_open = stored.budget_s is None and clock.ending_from is None
+        left_s = math.inf if is_open else clock.left_s
         may_compile = bool(stored.compiled or pins.compile)
         may_compile = may_compile and can_compile_again(given.compile, left_s, hardware)
         _after_checks(then, on_checked)
@@ -268,7 +286,6 @@ def resume(
             "preparing_s": preparing_s,
         }
         if not quiet:
-            where = f"step {clock.steps:,}, {clock.progress:.0%} into its {clock.budget}"
             print(f"Resuming {folder} at {where}.", file=forgiving(sys.stderr))
         return stored.model_copy(update=changes)
 

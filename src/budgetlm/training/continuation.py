@@ -1,9 +1,10 @@
-"""`train --init`: a new run that starts from a finished one's weights."""
+"""`train --init`: a new run that starts from another one's weights."""
 
 import shlex
 from pathlib import Path
 from typing import Any
 
+from budgetlm.clock import Budget
 from budgetlm.data.config import DataConfig
 from budgetlm.data.corpus import Corpus
 from budgetlm.data.manifest import is_prepared
@@ -16,13 +17,18 @@ from budgetlm.recipe.files import Overrides, RecipeSource, Table, load_table, me
 from budgetlm.runs import Run, load_run
 from budgetlm.training.data_source import find_corpus
 
+EQUAL_EXTENSION_RATE = 0.8
+"""The share of the earlier peak rate for an extension as long as the earlier run. It follows the
+square root of the extension's length, which is a guess: only a length of a quarter was tuned."""
+EXTENSION_SCHEDULE = {"warmup": 0.05, "decay": 0.95, "start": 0.0}
+
 
 def open_earlier(init: str | Path, vocab_size: int | None, tokenizer: str | Path | None) -> Run:
     """Open the run that `--init` names, and check that it has usable weights."""
     if vocab_size is not None or tokenizer is not None:
         raise UserError("--init keeps its run's tokenizer. Leave out --vocab-size and --tokenizer.")
     earlier = load_run(init)
-    earlier.load_model()  # refuses an unfinished or damaged run
+    earlier.load_model()  # refuses a diverged or damaged run
     return earlier
 
 
@@ -31,6 +37,22 @@ def continued_table(earlier: Run, recipe: RecipeSource | None, overrides: Overri
     table = load_table(earlier.folder if recipe is None else recipe)
     table["model"] = earlier.recipe.model.model_dump(mode="json", exclude={"causal"})
     return merge(table, override_table(overrides))
+
+
+def extension_table(earlier: Run, table: Table, overrides: Overrides, budget: Budget) -> Table:
+    """Lower the rate for more training on the same text, where `overrides` leave it open.
+
+    At the earlier peak, a short extension spends itself on undoing the earlier decay.
+    """
+    spent, given = earlier.unfinished or earlier.result, override_table(overrides)
+    length = (
+        budget.tokens / spent.tokens if budget.tokens else (budget.seconds or 0) / spent.train_s
+    )
+    rate = earlier.recipe.optim.lr * min(1.0, EQUAL_EXTENSION_RATE * length**0.5)
+    changes: Table = {} if "schedule" in given else {"schedule": EXTENSION_SCHEDULE}
+    if not {"kind", "lr"} & set(given.get("optim", {})):
+        changes["optim"] = {"lr": float(f"{rate:.2g}")}
+    return merge(table, changes)
 
 
 def check_fits(earlier: Run, recipe: Recipe) -> None:
@@ -68,10 +90,18 @@ def continued_data(earlier: Run, data: DataConfig) -> DataConfig:
 
 def first_index(earlier: Run, corpus: Corpus, recipe: Recipe) -> int:
     """Return where the stream begins. On the same corpus, that is where the earlier run ended."""
-    if corpus.fingerprint != earlier.result.data_fingerprint:
+    if corpus.fingerprint != earlier.config.data.fingerprint:
         return 0
-    seen = earlier.config.first_row * earlier.recipe.model.length + earlier.result.tokens
-    return seen // recipe.model.length
+    tokens = (earlier.unfinished or earlier.result).tokens
+    return (earlier.config.first_row * earlier.recipe.model.length + tokens) // recipe.model.length
+
+
+def known_loss(earlier: Run, corpus: Corpus, recipe: Recipe) -> float | None:
+    """Return the earlier run's validation loss, if the new run's is measured in the same way."""
+    was, now = ((r.objective.kind, r.validation_length) for r in (earlier.recipe, recipe))
+    if earlier.unfinished or was != now or corpus.fingerprint != earlier.config.data.fingerprint:
+        return None
+    return earlier.result.val_loss
 
 
 def _require_same_tokenizer(earlier: Run, names: list[str]) -> None:

@@ -66,7 +66,7 @@ def find_corpus(run: Run, data: Sources | None) -> Corpus:
 
 def _prepared_again(data: DataConfig) -> Corpus:
     try:
-        return corpus_for(data)
+        return corpus_for(data, may_skip_most=True)  # its fingerprint is checked instead
     except UserError as error:
         raise UserError(
             f"{error}\nIf the run's corpus has moved, give its new place with --data."

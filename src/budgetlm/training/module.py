@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 
 from budgetlm.callbacks.budget import BudgetCallback
 from budgetlm.clock import Clock
+from budgetlm.runs.outlook import waiting_warning
 from budgetlm.runs.schema import Paths
 from budgetlm.runtime.memory import is_out_of_memory
 from budgetlm.runtime.private_apis import can_skip_on_device
@@ -25,8 +26,6 @@ from budgetlm.training.path_trials import PathTrials, report
 from budgetlm.training.spike_guard import SpikeGuard
 
 log = logging.getLogger(__name__)
-
-SLOW_DATA_SHARE, SLOW_DATA_AFTER_S = 0.25, 120.0
 
 
 class _EndlessLoader:
@@ -69,6 +68,11 @@ class Pretraining(LightningModule):
     @property
     def micro(self) -> int:
         return self.switch.micro(self.paths)
+
+    @property
+    def has_stepped(self) -> bool:
+        """Whether this process has taken a step."""
+        return self._judged is not None
 
     @property
     def compiled(self) -> bool:
@@ -116,10 +120,16 @@ class Pretraining(LightningModule):
 
     def _tokens_at(self, progress: float) -> int:
         length = self.recipe.model.length
-        size = self.recipe.batch.size_at(progress)
+        ending_from = self.clock.ending_from  # a short decay needs its steps, so the ramp stops
+        size = self.recipe.batch.size_at(progress if ending_from is None else ending_from)
         if self.clock.budget.tokens is not None:
             size = min(size, (self.clock.budget.tokens - self.clock.tokens) // length)
         return size * length
+
+    def _scheduled(self, progress: float) -> float:
+        """Return the share of the peak rate. To end early, it falls linearly from where it was."""
+        factor, began = self.recipe.schedule.factor, self.clock.ending_from
+        return factor(progress) if began is None else factor(began) * (1 - progress) / (1 - began)
 
     def training_step(self, tick: int) -> dict[str, Any]:
         progress, length = self.budget.progress, self.recipe.model.length
@@ -134,7 +144,7 @@ class Pretraining(LightningModule):
         if self.trainer.world_size > 1:
             sum_over_ranks(self.model, loss)
         self._judge_earlier()  # with this step's passes queued, the device stays busy meanwhile
-        factor = self.recipe.schedule.factor(progress) * self.guard.lr_factor
+        factor = self._scheduled(progress) * self.guard.lr_factor
         self._update(loss, factor)
         self._watch_data()
         assert self._judged is not None
@@ -220,14 +230,11 @@ class Pretraining(LightningModule):
 
     def _watch_data(self) -> None:
         trained_s = self.clock.elapsed_s - self.clock.compile_s
-        slow = self.clock.data_wait_s > SLOW_DATA_SHARE * trained_s
-        if slow and trained_s > SLOW_DATA_AFTER_S and not self._warned_of_data:
+        if not self._warned_of_data and (
+            text := waiting_warning(self.clock.data_wait_s, trained_s)
+        ):
             self._warned_of_data = True
-            log.warning(
-                "Reading the corpus takes %.0f%% of the time. If it is on a slow disk, stop the "
-                "run, copy the corpus to an SSD, and give `resume` its new place with --data.",
-                100 * self.clock.data_wait_s / trained_s,
-            )
+            log.warning("%s", text)
 
     def _note(self, event: str, warn: bool = True, number: int | None = None) -> None:
         self._events.append(event)

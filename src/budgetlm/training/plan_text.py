@@ -30,6 +30,8 @@ def plan_text(config: RunConfig, sized: Sized, corpus: Corpus, hardware: Hardwar
         f"({compact(params.non_embedding)} non-embedding{active})",
         "Steps": f"{size} sequences of {model.length}, {recipe.optim.kind} at {recipe.optim.lr:g}",
     }
+    if len(counts := corpus.manifest.source_tokens or []) > 1:
+        lines["Data"] += f"; by source {' + '.join(map(compact, counts))}"
     if config.continued_from:
         lines["Start"] = f"the weights of run {config.continued_from}, so not from scratch"
     return "\n".join(f"{name:<8}{plain(text)}" for name, text in lines.items())

@@ -27,6 +27,8 @@ from budgetlm.objective.base import ObjectiveKind
 from budgetlm.objective.stream import CorpusStream
 from budgetlm.objective.validation import MOST_SEQUENCES, mean_loss, quick_sequences
 from budgetlm.recipe import recipe_hash
+from budgetlm.runs.checkpoints import saved_clock
+from budgetlm.runs.outlook import outlook
 from budgetlm.runs.schema import Result, RunConfig, Status
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.runtime.suspend import awake_s
@@ -36,12 +38,15 @@ from budgetlm.training.calibration import calibrate, seconds_per_sequence
 from budgetlm.training.compile_policy import used_up
 from budgetlm.training.distributed.process_group import ProcessGroup
 from budgetlm.training.distributed.strategy import trainer_options
+from budgetlm.training.early_end import REQUEST, EarlyEndCallback
+from budgetlm.training.last_validation import PARTIAL, LastValidation, OutOfTime, PartialValidation
 from budgetlm.training.loggers import opened_loggers
 from budgetlm.training.module import Pretraining
 from budgetlm.training.path_trials import PathTrials, report
 from budgetlm.training.paths import PathSwitch, buffers_restored, first_paths
+from budgetlm.training.snapshots import SnapshotCallback
 from budgetlm.training.step import TrainingStep
-from budgetlm.training.uncharged_time import UnchargedTime, saved_clock
+from budgetlm.training.uncharged_time import UnchargedTime
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +81,7 @@ class Session:
         self.uncharged = UnchargedTime({"data": config.preparing_s}, setup, self.paths.threads)
         # As the run began: a last session that is too short to compile does not change this.
         self.uncharged.compile_cache = cache_state() if self.run.config.compiled else None
+        self._job_limit: JobLimitCallback | None = None
 
     def train(self) -> Result:
         names = [] if self.group.rank else self.config.loggers
@@ -92,6 +98,7 @@ class Session:
                 raise self._nothing_trained()
             result = self.group.share(None if self.group.rank else self._finish(module))
         if signals.received and result.status == "interrupted":
+            signals.pass_on_warning()
             raise Interrupted(result, signals.received)
         return result
 
@@ -118,6 +125,9 @@ class Session:
                 with switch.using(paths):
                     sequence_s = min(sequence_s, seconds_per_sequence(step, micro))
         report(trials.outcomes)
+        self._baseline_loss = config.unigram_loss or self.objective.baseline_loss(
+            self.corpus, recipe.model
+        )
         if config.checkpoint is None and config.budget_s is not None:
             self._check_steps(config.budget_s, self.group.share(sequence_s) / self.group.size)
         return Pretraining(trials, paths, self.clock, config.compiled)
@@ -163,40 +173,68 @@ class Session:
 
         every_s = self.config.checkpoint_s
         checkpoints = CheckpointCallback(folder / runs.CHECKPOINTS, every_s, budget=budget)
-        callbacks: list[Callback] = [signals, budget, self.uncharged]
+        early_end = EarlyEndCallback(
+            folder, budget, self.recipe.batch.size * self.recipe.model.length
+        )
+        callbacks: list[Callback] = [signals, early_end, budget, self.uncharged]
         if self.config.job_ends is not None:
             left_s = self.config.job_ends - time.monotonic()
             if left_s <= 0:
                 log.warning("Starting up took all of --job-seconds. Give each job more time.")
-            callbacks.append(JobLimitCallback(left_s, lambda: checkpoints.save_s))
-        callbacks.append(MetricsCallback(folder / runs.METRICS, budget, validate, loggers))
+            self._job_limit = JobLimitCallback(left_s, lambda: checkpoints.save_s)
+            callbacks.append(self._job_limit)
+        if self.config.snapshots:
+            callbacks.append(SnapshotCallback(folder, self.config.snapshots, module))
+        callbacks.append(
+            metrics := MetricsCallback(folder / runs.METRICS, budget, validate, loggers)
+        )
         if not self.config.quiet:
-            callbacks.append(ProgressCallback(budget))
+            callbacks.append(ProgressCallback(budget, lambda: outlook(self.config, metrics.lines)))
         self._checkpoints = checkpoints
         # Checkpoints come last, to hold the other callbacks' state after the same step.
         return [*callbacks, *self.callbacks, checkpoints]
 
-    def _final_loss(self, module: Pretraining) -> float:
-        objective, model = self.objective, module.model.to(self.hardware.device)
-        batches = objective.validation_batches(
-            self.corpus, self.recipe.model, module.micro, MOST_SEQUENCES
-        )
+    def _last_losses(self, module: Pretraining) -> tuple[float, float | None]:
+        """Return the validation loss of the model, and of the weights that it began from."""
+        config, objective, limit = self.config, self.objective, self._job_limit
+        fresh = PartialValidation(tokens=self.clock.tokens, batch_size=module.micro)
+        validation = LastValidation(config.folder, fresh, limit, not module.has_stepped)
         eager = module.paths.model_copy(update={"compile": False, "cuda_graphs": False})
-        with module.switch.using(eager):
-            return mean_loss(objective.validation_loss, model, batches, module.step.workers)[0]
+
+        def loss_of(name: str, model: Any) -> float:
+            size, model = validation.so_far.batch_size, model.to(self.hardware.device)
+            batches = objective.validation_batches(
+                self.corpus, self.recipe.model, size, MOST_SEQUENCES
+            )
+            with module.switch.using(eager):
+                how = objective.validation_loss, model, module.step.workers, eager.workers
+                return validation.loss(name, batches, *how)
+
+        val_loss, parent_loss = loss_of("last", module.model), config.parent_val_loss
+        if config.continued_from and parent_loss is None and math.isfinite(val_loss):
+            parent = objective.empty_model(self.recipe.model)
+            self.run.load_weights(parent, runs.FIRST_WEIGHTS)
+            parent_loss = loss_of("first", parent)
+        return val_loss, parent_loss if math.isfinite(parent_loss or 0) else None
+
+    def _judged(self, module: Pretraining) -> tuple[Status, float | None, float | None]:
+        """Return the run's status and, if it has finished, its own loss and its parent's."""
+        if module.guard.diverged or not module.budget.spent:
+            return "diverged" if module.guard.diverged else "interrupted", None, None
+        try:
+            with self.uncharged.free("validation"):
+                val_loss, parent_loss = self._last_losses(module)
+        except OutOfTime:
+            log.info("The budget is spent. The next job goes on with the last validation.")
+            return "interrupted", None, None
+        if not module.guard.is_sound(val_loss, self._baseline_loss):
+            return "diverged", None, None
+        return "finished", val_loss, parent_loss
 
     def _finish(self, module: Pretraining) -> Result:
         """Validate and save a run that has spent its budget, and store the result of any run."""
         self.uncharged.add("saving", self._checkpoints.save_s)
-        status: Status = "diverged" if module.guard.diverged else "interrupted"
-        val_loss = None
-        if status != "diverged" and module.budget.spent:
-            with self.uncharged.free("validation"):
-                val_loss = self._final_loss(module)
-            if math.isfinite(val_loss) and not module.guard.lost:
-                status = "finished"
-            else:
-                status, val_loss = "diverged", None
+        status, val_loss, parent_loss = self._judged(module)
         try:
             if status == "finished":
                 self.objective.after_training(module.model)
@@ -205,8 +243,10 @@ class Session:
                     replacing(self.config.folder / runs.WEIGHTS) as path,
                 ):
                     path.write_bytes(save(module.model.cpu().state_dict()))
-            result = self._result(module, status, val_loss)
+            result = self._result(module, status, val_loss, parent_loss)
             write_stored(self.config.folder / runs.RESULT, result)
+            for name in () if status == "interrupted" else (REQUEST, PARTIAL):
+                (self.config.folder / name).unlink(missing_ok=True)
         except OSError as error:
             raise UserError(
                 f"Could not write to {self.config.folder} ({error.strerror}). Make room there, "
@@ -214,7 +254,9 @@ class Session:
             ) from None
         return result
 
-    def _result(self, module: Pretraining, status: Status, val_loss: float | None) -> Result:
+    def _result(
+        self, module: Pretraining, status: Status, val_loss: float | None, parent_loss: float | None
+    ) -> Result:
         config, clock, setups = self.config, self.clock, self.uncharged.setups
         return Result(
             status=status,
@@ -244,10 +286,12 @@ class Session:
             tokens=clock.tokens,
             tokens_per_s=clock.tokens_per_s,
             val_loss=val_loss,
-            unigram_loss=self.objective.baseline_loss(self.corpus, self.recipe.model),
+            unigram_loss=self._baseline_loss,
             params=self.recipe.params,
             recipe_name=self.recipe.name,
             recipe_hash=recipe_hash(self.recipe.model_dump(mode="json")),
             data_fingerprint=self.corpus.fingerprint,
             continued_from=config.continued_from,
+            parent_val_loss=parent_loss,
+            ended_early=clock.ending_from is not None,
         )

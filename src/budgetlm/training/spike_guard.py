@@ -30,10 +30,16 @@ class SpikeGuard:
     def lr_factor(self) -> float:
         return 0.5**self.rollbacks
 
-    @property
-    def lost(self) -> bool:
-        """Whether the latest steps were all bad. A run that ends so has no usable model."""
-        return self.bad_streak >= LOST_AFTER_STEPS
+    def is_sound(self, val_loss: float, baseline_loss: float) -> bool:
+        """Say whether a run that ends with this validation loss has a usable model.
+
+        Its last steps may all have been bad because of their text, or because the weights are
+        ruined. Only ruined weights make the validation loss a spike too.
+        """
+        if self.bad_streak < LOST_AFTER_STEPS:
+            return math.isfinite(val_loss)
+        most = SPIKE_RATIO * min(self.usual_loss, baseline_loss) + SPIKE_MARGIN
+        return self.good_steps > 0 and val_loss <= most
 
     def rejects(self, loss: Tensor, grad_norm: Tensor) -> Tensor:
         """Say on the device whether `judge` will find this step bad."""

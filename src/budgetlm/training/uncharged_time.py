@@ -3,18 +3,12 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Literal
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from budgetlm.callbacks.budget import BudgetCallback
-from budgetlm.clock import Budget, Clock
-from budgetlm.io.validation import check_schema
+from budgetlm.runs.checkpoints import CHECKPOINT_SCHEMA
 from budgetlm.runtime.suspend import paused_s
-
-CHECKPOINT_SCHEMA = 1
 
 
 class UnchargedTime(Callback):
@@ -62,13 +56,3 @@ class UnchargedTime(Callback):
         self.setups = earlier if earlier[-1:] == self.setups else earlier + self.setups
         self.threads = max(self.threads, state_dict["threads"])
         self.compile_cache = state_dict.get("compile_cache", self.compile_cache)
-
-
-def saved_clock(checkpoint: Path | None, budget: Budget) -> Clock:
-    """Read the clock from a checkpoint, without loading any weights."""
-    clock = Clock(budget)
-    if checkpoint is not None:
-        saved = torch.load(checkpoint, map_location="meta", weights_only=True)
-        check_schema(saved["schema"], CHECKPOINT_SCHEMA, checkpoint)
-        clock.load_state_dict(saved["callbacks"][BudgetCallback.__qualname__]["clock"])
-    return clock

@@ -73,8 +73,9 @@ class NativeModel(EvalModel):
             kind="run" if run else "untrained",
             name=recipe.name,
             fingerprint=model_hash(tokenizer, recipe.model.model_dump_json(), weights),
-            run_id=run.result.run_id if run else None,
+            run_id=run.config.run_id if run else None,
             max_length=recipe.model.max_length,
+            unfinished=run.unfinished if run else None,
         )
 
     def backbone(self, dropout: float) -> Backbone:
