@@ -55,6 +55,8 @@ nav:
       - guides/day.md
       - guides/changing-plans.md
       - guides/own-text.md
+      - guides/adapting.md
+      - guides/long-inputs.md
       - guides/export.md
       - guides/faults.md
       - guides/compare.md
@@ -84,6 +86,8 @@ nav:
       - results/README.md
       - results/downstream.md
       - results/learning.md
+      - results/adapting.md
+      - results/long-inputs.md
       - results/speed.md
       - results/gpu-estimates.md
       - results/finetuning.md

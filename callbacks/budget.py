@@ -72,6 +72,14 @@ class BudgetCallback(Callback):
         steps_s = self.next_step_s * (2 if self._wait_for_queued else 1)
         return self.clock.budget.seconds is None or seconds + steps_s < self.clock.left_s
 
+    def forget_steps(self) -> None:
+        """Expect the next steps to take another time than those so far."""
+        self._recent.clear()
+
+    @property
+    def _stepping_s(self) -> float:
+        return self.clock.elapsed_s - self.clock.compile_s
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if pl_module.device.type == "cuda":
             self.clock.synchronize = partial(torch.cuda.synchronize, pl_module.device)
@@ -87,7 +95,7 @@ class BudgetCallback(Callback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         if self._step_began_s is None:
-            self._step_began_s = self.clock.elapsed_s
+            self._step_began_s = self._stepping_s
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -95,7 +103,7 @@ class BudgetCallback(Callback):
         self._step_tokens += self._count_tokens(batch) if self._count_tokens else 0
         if ends_step(trainer, batch_idx) and self._step_began_s is not None:
             self._count_step()
-            self._recent.append((self.clock.elapsed_s - self._step_began_s, self._step_tokens))
+            self._recent.append((self._stepping_s - self._step_began_s, self._step_tokens))
             self._step_began_s, self._step_tokens = None, 0
             self._decide(trainer)
 

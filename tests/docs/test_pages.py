@@ -130,6 +130,12 @@ def test_your_own_text_and_task(small, command):
     assert len(Path("labelled.csv").read_text().splitlines()) == 61
 
 
+def test_the_example_of_windows(tmp_path):
+    (path := tmp_path / "long.toml").write_text(block_with("docs/guides/long-inputs.md", "extends"))
+    model = budgetlm.describe(path, ["model.depth=4"]).recipe.model
+    assert (model.windows, model.longest) == ([0, 64, 64, 0], 8192)
+
+
 @pytest.mark.slow
 def test_comparing_two_recipes(small, command):
     follow("docs/guides/compare.md", command)

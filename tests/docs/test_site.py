@@ -50,8 +50,9 @@ def test_every_recipe_key_has_its_default_and_a_meaning(generated):
 def test_the_result_fields_are_those_of_the_json(generated, tiny_run):
     listed = [name.strip("`") for name, *_ in table_lines(section(generated("outputs"), "Result "))]
     result = budgetlm.load_run(tiny_run).result
-    tried = result.model_copy(update={"trials": [Outcome(path="--compile", verdict="slower")]})
-    assert listed == list(tried.model_dump())
+    optional = {"trials": [Outcome(path="--compile", verdict="slower")], "ended_early": True}
+    optional |= {"long_val_loss": 1.0, "long_steps": 1, "parent_val_loss": 1.0}
+    assert listed == list(result.model_copy(update=optional).model_dump())
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from budgetlm import UserError
 from budgetlm.io.validation import kind_of, specs_in
 from budgetlm.model.architecture import ModelSpec
+from budgetlm.objective.adapted import Adapted
 from budgetlm.objective.examples import Inputs
 from budgetlm.recipe import Recipe
 from budgetlm.testing.contract import check_documents
@@ -103,5 +104,6 @@ def test_the_covering_recipes_use_every_kind():
     used = {type(each) for recipe in recipes for each in recipe.model.components}
     assert used == {kind for slot in SLOTS for kind in KINDS[slot]}
     for table in ("objective", "optim"):
-        kinds = set(specs_in(Recipe.model_fields[table].annotation))
+        # An adapted model has no recipe of ours. tests/training/test_adapting.py covers it.
+        kinds = set(specs_in(Recipe.model_fields[table].annotation)) - {Adapted}
         assert {type(getattr(recipe, table)) for recipe in recipes} == kinds

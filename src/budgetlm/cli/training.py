@@ -80,7 +80,8 @@ def train(
         str | None, typer.Option(help="A shipped recipe (default: default), a TOML file or a run.")
     ] = None,
     init: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="Start from another run's weights.")
+        str | None,
+        typer.Option(metavar="MODEL", help="Start from a run, or a transformers masked LM."),
     ] = None,
     overrides: Overrides = None,
     data: Annotated[
@@ -136,11 +137,11 @@ def train(
     outlive_the_terminal()
     import_lightning()
     from budgetlm.recipe.description import sized_recipe
-    from budgetlm.runs import load_run
+    from budgetlm.runs import is_run, load_run
     from budgetlm.runs.folder import new_folder_name
     from budgetlm.training import api
 
-    if eval:
+    if eval and (not init or is_run(init)):
         chosen = load_run(init).recipe if init else sized_recipe(recipe or "default", overrides)
         chosen.language_objective("evaluate")
     folder = out or new_folder_name()

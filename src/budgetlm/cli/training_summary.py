@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from budgetlm.io.text import duration
+from budgetlm.io.text import counted, duration
 
 if TYPE_CHECKING:
     from budgetlm.runs.schema import Result
@@ -49,9 +49,17 @@ def summary(result: "Result", folder: Path, then: "EvalAfterTrain | None") -> st
         f"Used {used}.\n"
         f"{recipe.objective.loss_name} {result.val_loss:.3f}; "
         f"token frequencies alone give {result.unigram_loss:.3f}.\n"
-        f"{_against_parent(result)}"
+        f"{_long_phase(result, recipe.model.long_length)}{_against_parent(result)}"
         "Next: budgetlm " + "\n  or: budgetlm ".join(commands)
     )
+
+
+def _long_phase(result: "Result", length: int) -> str:
+    if not length:
+        return ""
+    steps = f"{counted(result.long_steps, 'step')} had sequences of {length:,} tokens"
+    loss = result.long_val_loss
+    return f"{steps}.\n" if loss is None else f"{steps}; the loss at that length is {loss:.3f}.\n"
 
 
 def _against_parent(result: "Result") -> str:

@@ -50,10 +50,12 @@ class Corpus:
     def tokenizer(self) -> Tokenizer:
         return load_tokenizer(self.tokenizer_path)
 
-    def sequence_indices(self, positions: np.ndarray, length: int, seed: int) -> np.ndarray:
+    def sequence_indices(
+        self, positions: np.ndarray, length: int, seed: int, keep_sorting: bool = True
+    ) -> np.ndarray:
         """Return the index of the training sequence at each position of an endless stream."""
         count, sorted_rows = len(self.train) // length, self.manifest.sorted_rows
-        if sorted_rows is None:
+        if sorted_rows is None or not keep_sorting:
             return shuffled(positions, count, seed)
         if length != sorted_rows.length:
             raise UserError(

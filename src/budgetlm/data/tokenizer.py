@@ -1,7 +1,7 @@
 """Train a tokenizer, adopt somebody else's, and load either."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from pathlib import Path
@@ -184,7 +184,26 @@ def named_tokenizer(name: Path | str) -> Tokenizer:
         if path.suffix == ".json" or str(name).startswith((".", "/", "~")) or len(path.parts) > 2:
             raise UserError(f"--tokenizer {name} does not exist.")
         path = _download(str(name))
-    tokenizer = load_tokenizer(path)
+    return adopted(load_tokenizer(path))
+
+
+def with_our_marks(tokenizer: Tokenizer, marks: Sequence[str]) -> Tokenizer:
+    """Copy a model's tokenizer, with its four `marks` renamed to `SPECIALS`. No id changes."""
+    names, described = dict(zip(marks, SPECIALS, strict=True)), json.loads(tokenizer.to_str())
+    for mark, name in names.items():
+        if mark != name and tokenizer.token_to_id(name) is not None:
+            raise UserError(f"The model's tokenizer has both {mark} and {name}. Choose another.")
+    for added in described["added_tokens"]:
+        added["content"] = names.get(added["content"], added["content"])
+    if isinstance(vocab := described["model"]["vocab"], dict):
+        described["model"]["vocab"] = {names.get(token, token): n for token, n in vocab.items()}
+    else:  # a unigram model lists its tokens with their scores
+        described["model"]["vocab"] = [[names.get(token, token), score] for token, score in vocab]
+    return adopted(Tokenizer.from_str(json.dumps(described)))
+
+
+def adopted(tokenizer: Tokenizer) -> Tokenizer:
+    """Make somebody else's tokenizer repeatable, and give it our marks."""
     if isinstance(tokenizer.model, models.BPE):
         tokenizer.model.dropout = None  # or the same text would give other tokens each time
     tokenizer.add_special_tokens(list(SPECIALS))

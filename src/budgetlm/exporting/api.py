@@ -3,18 +3,22 @@
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+
+import transformers
 
 from budgetlm import runs
-from budgetlm.data.tokenizer import special_ids
+from budgetlm.data.tokenizer import MASK, id_count, special_ids
 from budgetlm.errors import UserError, require_extra
 from budgetlm.exporting import hub, onnx_graph
+from budgetlm.exporting.adapted import AdaptedExport
 from budgetlm.exporting.checks import check_model, check_tokenizer
 from budgetlm.exporting.custom import CustomExport
 from budgetlm.exporting.model_card import model_card
 from budgetlm.exporting.stock import stock_export
 from budgetlm.exporting.tokenizer import write_tokenizer
 from budgetlm.io.logs import quiet_transformers
+from budgetlm.runs.pretrained import is_adapted
 from budgetlm.runs.schema import TrainedSoFar
 from budgetlm.spec import Spec, unstored
 
@@ -30,6 +34,8 @@ class Exported(Spec):
     """Whether loading needs `trust_remote_code=True`."""
     largest_difference: float
     """The largest difference between a logit of the run and that logit of the export."""
+    trained_length: int
+    """The length of the longest sequences that the model was trained on."""
     onnx: Path | None
     """The ONNX graph, if one was asked for."""
     url: str | None
@@ -60,9 +66,14 @@ def export(
         require_extra("--onnx", "onnx", "onnxscript", "onnxruntime")
     objective = opened.recipe.language_objective("export")
     model, spec, tokenizer = opened.load_model(), opened.recipe.model, opened.tokenizer
-    parts = spec, objective, model.state_dict(), special_ids(tokenizer)
-    with quiet_transformers():
-        converted = stock_export(*parts) or CustomExport(*parts)
+    converted: Any
+    if adapted := is_adapted(opened.recipe):
+        converted = AdaptedExport(opened, model)
+        spec = spec.model_copy(update={"vocab_size": id_count(tokenizer)})  # which is not padded
+    else:
+        parts = spec, objective, model.state_dict(), special_ids(tokenizer)
+        with quiet_transformers():
+            converted = stock_export(*parts) or CustomExport(*parts)
     architecture, remote_code = converted.architecture, isinstance(converted, CustomExport)
     if push is not None:
         hub.check_access(push)
@@ -73,13 +84,17 @@ def export(
         (folder := Path(scratch) / "budgetlm_export").mkdir()
         with quiet_transformers():
             converted.save(folder)
-            write_tokenizer(folder, tokenizer, spec)
-            check_tokenizer(folder, tokenizer)
+            if not adapted:
+                write_tokenizer(folder, tokenizer, spec, opened.trained_length)
+                check_tokenizer(folder, tokenizer)
+            mask = (
+                transformers.AutoTokenizer.from_pretrained(folder).mask_token if adapted else MASK
+            )
             difference = check_model(folder, model, spec)
         if onnx:
             difference = max(difference, onnx_graph.write_onnx(folder, model, spec))
         shutil.copyfile(opened.folder / runs.RECIPE, folder / runs.RECIPE)
-        card = model_card(opened, push or target.name, architecture, remote_code)
+        card = model_card(opened, push or target.name, architecture, remote_code, mask)
         (folder / "README.md").write_text(card, encoding="utf-8")
         # Into a folder that exists, file by file: a shell may be standing in it.
         for path in folder.iterdir() if target.exists() else [folder]:
@@ -89,6 +104,7 @@ def export(
         architecture=architecture,
         remote_code=remote_code,
         largest_difference=difference,
+        trained_length=opened.trained_length,
         onnx=out / onnx_graph.FILE if onnx else None,
         url=None if push is None else hub.push(out, push, public),
         unfinished=opened.unfinished,

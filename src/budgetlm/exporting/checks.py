@@ -10,11 +10,12 @@ from torch import Tensor
 
 from budgetlm.errors import UserError, first_line
 from budgetlm.exporting.custom import language_head
-from budgetlm.model.architecture import ModelSpec
+from budgetlm.model.architecture import MOST_LENGTH, ModelSpec
 from budgetlm.model.encoder import LanguageModel
 
 TOLERANCE = 1e-3
 """The share of the largest logit by which any may differ. Rounding alone gives about 1e-6."""
+PADDED_LENGTH = 256
 _TEXT = "  Zoë's 3.14 tests,\n(naïve) Привет 日本語 "
 
 Logits = Callable[[Tensor, Tensor], Tensor]
@@ -39,22 +40,37 @@ def check_model(folder: Path, model: LanguageModel, spec: ModelSpec) -> float:
 
 
 @torch.no_grad()
-def check_logits(what: str, exported: Logits, model: LanguageModel, spec: ModelSpec) -> float:
-    """Compare sequences of several lengths, alone and padded together, with the run's logits."""
-    longest = min(spec.length, 256)
+def check_logits(
+    what: str, exported: Logits, model: LanguageModel, spec: ModelSpec, most: int = MOST_LENGTH
+) -> float:
+    """Compare the run's logits with the export's, on sequences alone and padded together.
+
+    The last is as long as the longest in training, up to `most`.
+    """
+    longest = min(spec.length, PADDED_LENGTH)
     lengths = [longest, longest // 2 + 1, 3]
-    ids = torch.randint(spec.vocab_size, (3, longest), generator=torch.Generator().manual_seed(0))
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.randint(spec.vocab_size, (3, longest), generator=generator)
     mask = (torch.arange(longest) < torch.tensor(lengths)[:, None]).long()
     padded, largest = exported(ids, mask), 0.0
     for index, length in enumerate(lengths):
         own = (slice(index, index + 1), slice(length))
         expected = model.logits(ids[own])
         for found in (padded[own], exported(ids[own], mask[own])):
-            difference = (found - expected).abs().max().item()
-            if not difference <= TOLERANCE * expected.abs().max().item():
-                raise _mismatch(f"{what}'s logits differ from the run's by {difference:.2g}")
-            largest = max(largest, difference)
+            largest = max(largest, _difference(what, found, expected))
+    if (length := min(spec.longest, most)) > longest:
+        ids = torch.randint(spec.vocab_size, (1, length), generator=generator)
+        some = torch.linspace(0, length - 1, PADDED_LENGTH).long()
+        found = exported(ids, torch.ones_like(ids))[:, some]
+        largest = max(largest, _difference(what, found, model.logits(ids, some[None])))
     return largest
+
+
+def _difference(what: str, found: Tensor, expected: Tensor) -> float:
+    difference = (found - expected).abs().max().item()
+    if not difference <= TOLERANCE * expected.abs().max().item():
+        raise _mismatch(f"{what}'s logits differ from the run's by {difference:.2g}")
+    return difference
 
 
 def _mismatch(cause: str) -> UserError:

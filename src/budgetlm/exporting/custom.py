@@ -59,7 +59,7 @@ class CustomExport:
             hidden_size=spec.width,
             num_hidden_layers=spec.depth,
             num_attention_heads=spec.heads,
-            max_position_embeddings=spec.length,
+            max_position_embeddings=spec.longest,
             pad_token_id=special.pad,
             cls_token_id=special.cls,
             sep_token_id=special.sep,

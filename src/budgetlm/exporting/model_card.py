@@ -9,11 +9,14 @@ from budgetlm.io import text
 from budgetlm.io.templates import render
 from budgetlm.recipe import recipe_hash
 from budgetlm.runs import Run
+from budgetlm.runs.pretrained import is_adapted
 
 _PUBLIC_SOURCE = re.compile(r"(builtin:|hf://)[\w./@:-]+")
 
 
-def model_card(run: Run, name: str, architecture: str, remote_code: bool) -> str:
+def model_card(
+    run: Run, name: str, architecture: str, remote_code: bool, mask: str = "[MASK]"
+) -> str:
     config, unfinished = run.config, run.unfinished
     result, sources = None if unfinished else run.result, config.data.public_sources
     # Only the newest of each kind, and no table of the user's own, whose name may be private.
@@ -35,6 +38,9 @@ def model_card(run: Run, name: str, architecture: str, remote_code: bool) -> str
             result.recipe_hash if result else recipe_hash(run.recipe.model_dump(mode="json"))
         ),
         config=config,
+        length=run.trained_length,
+        adapted=is_adapted(run.recipe),
+        mask=mask if re.fullmatch(r"[\w<>\[\]|]+", mask) else "[MASK]",
         result=result,
         unfinished=unfinished,
         spent=result or unfinished,
@@ -50,11 +56,15 @@ def model_card(run: Run, name: str, architecture: str, remote_code: bool) -> str
 def _command(run: Run, sources: list[str]) -> str:
     result, data = run.result, run.config.data
     unit, amount = budget_flag(result.budget_s, result.budget_tokens)
-    words = ["budgetlm", "train", "--recipe", "recipe.json", f"--{unit}", amount]
+    recipe = [] if is_adapted(run.recipe) else ["--recipe", "recipe.json"]
+    words = ["budgetlm", "train", *recipe, f"--{unit}", amount]
     words += ["--seed", str(result.seed), "--device", result.device]
     words += ["--precision", result.precision, "--compile" if result.compiled else "--no-compile"]
     words += ["--devices", str(result.devices)] if result.devices > 1 else []
-    words += ["--init", "EARLIER_RUN"] if result.continued_from else []
+    if is_adapted(run.recipe):
+        words += ["--init", "EARLIER_MODEL", "--set", f"optim.lr={run.recipe.optim.lr:g}"]
+    elif result.continued_from:
+        words += ["--init", "EARLIER_RUN"]
     named = len(data.sources) <= 1 and all(map(_PUBLIC_SOURCE.fullmatch, data.sources))
     if sources and named and not data.validation and (result.continued_from or not data.tokenizer):
         words += ["--data", *sources]

@@ -11,10 +11,13 @@ from budgetlm.exporting.checks import check_logits
 from budgetlm.io.logs import logs_from
 from budgetlm.model.architecture import ModelSpec
 from budgetlm.model.encoder import LanguageModel
+from budgetlm.objective.adapted_model import AdaptedModel
 
 FILE = "onnx/model.onnx"
 _INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 _LARGEST_FILE_BYTES = 2 * 10**9
+LONGEST_CHECKED = 2048
+"""The graph holds all of attention's weights at once, which takes gigabytes at 8,192 tokens."""
 
 
 class _Graph(nn.Module):
@@ -31,16 +34,27 @@ class _Graph(nn.Module):
         return states, self.model.head(read, self.model.encoder.embedding.table)
 
 
+class _AdaptedGraph(nn.Module):
+    def __init__(self, model: AdaptedModel) -> None:
+        super().__init__()
+        self.masked_lm = model.masked_lm
+
+    def forward(self, ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor]:
+        found = self.masked_lm(ids, attention_mask=attention_mask, output_hidden_states=True)
+        return found.hidden_states[-1], found.logits
+
+
 def write_onnx(folder: Path, model: LanguageModel, spec: ModelSpec) -> float:
     """Write the graph, and return the largest difference between its logits and the model's."""
     import onnxruntime
 
+    graph = _AdaptedGraph(model) if isinstance(model, AdaptedModel) else _Graph(model)
     names = _INPUTS[: 3 if spec.embedding.reads_segments else 2]
     shape = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=spec.max_length)}
     (path := folder / FILE).parent.mkdir()
     with logs_from(logging.ERROR, "torch.onnx"), warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            _Graph(model).eval(),
+            graph.eval(),
             tuple(torch.ones(2, 7, dtype=torch.int64) for _ in names),
             path,
             input_names=names,
@@ -55,4 +69,4 @@ def write_onnx(folder: Path, model: LanguageModel, spec: ModelSpec) -> float:
         given = zip(names, (ids, mask, torch.zeros_like(ids)), strict=False)
         return torch.from_numpy(session.run(["logits"], {n: t.numpy() for n, t in given})[0])
 
-    return check_logits("ONNX graph", logits, model, spec)
+    return check_logits("ONNX graph", logits, model, spec, LONGEST_CHECKED)

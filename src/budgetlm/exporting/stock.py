@@ -31,7 +31,10 @@ Slots = dict[str, tuple[Spec, list[str]]]
 A key is free if the class's configuration has it too, or if it changes no output.
 """
 
-_FREE_KEYS = ("depth", "ffn_width", "heads", "head_dim", "length", "vocab_size", "bias", "dropout")
+_FREE_KEYS = (
+    *("depth", "ffn_width", "heads", "head_dim", "vocab_size"),
+    *("length", "long_length", "bias", "dropout"),
+)
 _SHARED_SLOTS: Slots = {
     "init": (Init(), ["std", "fan_in", "zero_outputs"]),
     "mixer": (Attention(), ["qk_centre"]),
@@ -122,12 +125,14 @@ def stock_export(
         "intermediate_size": spec.ffn_width,
         "num_hidden_layers": spec.depth,
         "num_attention_heads": spec.heads,
-        "max_position_embeddings": spec.length,
+        "max_position_embeddings": spec.longest,
         "pad_token_id": special.pad,
     }
     if _is_canonical(spec, _BERT_SLOTS):
         return _bert(spec, weights, sizes)
-    if _is_canonical(spec, _MODERNBERT_SLOTS) and cast(Gated, spec.ffn).activation in _THEIRS:
+    # transformers 4 can only give windows to a model whose first layer has none.
+    plain = spec.model_copy(update={"window": 0, "global_every": 0}) if spec.global_every else spec
+    if _is_canonical(plain, _MODERNBERT_SLOTS) and cast(Gated, spec.ffn).activation in _THEIRS:
         return _modernbert(spec, weights, sizes, special)
     return None
 
@@ -177,11 +182,13 @@ def _modernbert(
         norm_eps=spec.residual.eps,
         decoder_bias="head.bias" in weights,
         classifier_pooling="mean",
-        layer_types=["full_attention"] * spec.depth,
+        layer_types=["sliding_attention" if each else "full_attention" for each in spec.windows],
+        **({"local_attention": 2 * spec.window} if spec.window else {}),
         rope_parameters={"full_attention": rotation, "sliding_attention": dict(rotation)},
     )
     # transformers 4 reads these instead, and would silently take other values without them.
-    config.global_attn_every_n_layers, config.global_rope_theta = 1, base
+    config.global_attn_every_n_layers, config.global_rope_theta = spec.global_every or 1, base
+    config.local_rope_theta = base
     joined = dict(weights)
     for name in [name for name in weights if ".query." in name]:
         parts = joined.pop(name), joined.pop(name.replace(".query.", ".key_value."))

@@ -10,7 +10,7 @@ from budgetlm.data.tokenizer import CLS, MASK, PAD, SEP, opening_space
 from budgetlm.model.architecture import ModelSpec
 
 
-def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec) -> None:
+def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec, length: int) -> None:
     copy = Tokenizer.from_str(tokenizer.to_str())
     if getattr(copy.pre_tokenizer, "add_prefix_space", False):
         # ByteLevel would also put a space after each [MASK], so that "[MASK]." read as "[MASK] ."
@@ -30,7 +30,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec) -> None
         cls_token=CLS,
         sep_token=SEP,
         mask_token=mask,
-        model_max_length=spec.length,
+        model_max_length=length,
         model_input_names=["input_ids", *segments, "attention_mask"],
     ).save_pretrained(folder)
     # transformers 5 writes a name that 4 does not know. Both know this one.

@@ -131,6 +131,10 @@ def _clock(run: Submission) -> Iterator[str]:
 
 def _recipe(run: Submission) -> Iterator[str]:
     result = run.result
+    match run.recipe:
+        case {"objective": {"kind": "adapted"}}:  # whose size the board's limits do not bound
+            yield "The run adapts a transformers model. The board takes runs from scratch."
+            return
     try:
         recipe = rebuild(run.recipe)
     except UserError as error:
@@ -148,7 +152,9 @@ def _recipe(run: Submission) -> Iterator[str]:
         yield f"The recipe is too large: the limit is {MAX_PARAMS:,} parameters."
     elif params != result.params:
         yield f"The recipe builds other parameters ({params}) than claimed ({result.params})."
-    if result.tokens > result.steps * recipe.batch.size * recipe.model.length:
+    if result.tokens > result.steps * max(
+        recipe.batch.size * recipe.model.length, recipe.model.longest
+    ):
         yield f"{result.steps:,} steps of this recipe cannot hold {result.tokens:,} tokens."
     yield from _throughput(recipe, result)
     yield from implausible_loss(run, recipe)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeGuard
 
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
-from budgetlm.model.assembly import Layer, assemble, covers, layer_at
+from budgetlm.model.assembly import Layer, assemble, covers, layer_at, window_at
 from budgetlm.model.component import ComponentSpec
 from budgetlm.model.embedding import EmbeddingSpec, Lookup
 from budgetlm.model.encoder import LanguageModel
@@ -15,9 +15,11 @@ from budgetlm.model.position import Learned, PositionSpec
 from budgetlm.model.residual import Pre, ResidualSpec
 from budgetlm.model.site import Init
 from budgetlm.model.stack import Sequential, StackSpec
-from budgetlm.spec import Count, Probability, Spec
+from budgetlm.spec import Count, Probability, Spec, unstored
 
 Size = Annotated[int, Field(gt=0, le=2**20)]
+MOST_LENGTH = 8192
+Tokens = Annotated[int, Field(ge=0, le=MOST_LENGTH)]
 MOST_DEPTH = 1024
 MOST_RATIO = 1024
 VOCAB_MULTIPLE = 64
@@ -42,6 +44,8 @@ class LayerOverride(Spec):
     """The feed-forward layer of these layers, in place of `model.ffn`."""
     ffn_width: Size | None = None
     """The hidden units of these layers, in place of `model.ffn_width`."""
+    window: Annotated[Tokens | None, unstored(None)] = None
+    """The window of these layers, whatever `model.window` and `model.global_every` say."""
 
 
 class Generator(Spec):
@@ -69,8 +73,17 @@ class ModelSpec(Spec):
     """The number of attention heads. Left open, it is the width over `head_dim`, or over 64."""
     head_dim: Size
     """The size of each attention head. Left open, it is the width over `heads`."""
-    length: Annotated[int, Field(ge=8, le=8192)] = 128
+    length: Annotated[int, Field(ge=8, le=MOST_LENGTH)] = 128
     """The number of tokens in each training sequence."""
+    long_length: Annotated[Tokens, unstored(0)] = 0
+    """The length of the sequences in the last `batch.long_share` of the budget; 0 for no change.
+
+    A recipe may also say `"auto"`: 512 for an hour or more on a GPU, and otherwise 0.
+    """
+    window: Annotated[Tokens, unstored(0)] = 0
+    """How many tokens to each side attention sees; 0 for all. ModernBERT's is 64."""
+    global_every: Annotated[int, Field(ge=0, le=MOST_DEPTH), unstored(0)] = 0
+    """The first layer and every nth after it have no window. ModernBERT's n is 3."""
     vocab_size: Annotated[int, Field(gt=0, le=2**24, multiple_of=VOCAB_MULTIPLE)] = 32_768
     """The size of the vocabulary. A run replaces it with that of its corpus."""
     causal: bool = False
@@ -110,6 +123,8 @@ class ModelSpec(Spec):
         if not isinstance(data, dict):
             return data
         data = dict(data)
+        if data.get("long_length") == "auto":  # Sizing has replaced it where the budget allows.
+            data["long_length"] = 0
         ratio = data.pop("ffn_ratio", None)
         if ratio is not None and not (type(ratio) in (int, float) and 0 < ratio <= MOST_RATIO):
             raise ValueError(f"model.ffn_ratio should be a number above 0, up to {MOST_RATIO}")
@@ -136,6 +151,29 @@ class ModelSpec(Spec):
         return self
 
     @model_validator(mode="after")
+    def _long_is_longer(self) -> Self:
+        if 0 < self.long_length <= self.length:
+            raise ValueError(
+                f"model.long_length must be above model.length, which is {self.length}, or be 0"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _windows_apply(self) -> Self:
+        if self.global_every and not self.window:
+            raise ValueError("model.global_every needs model.window, such as 64")
+        for number, (layer, window) in enumerate(
+            zip(self.each_layer, self.windows, strict=True), 1
+        ):
+            for slot, component in ("mixer", layer.mixer), ("stack", self.stack):
+                if window and not vars(type(component)).get("obeys_mask"):
+                    raise ValueError(
+                        f"the {component.kind} {slot} cannot keep to the window of layer {number}; "
+                        "set that window to 0, or use another kind"
+                    )
+        return self
+
+    @model_validator(mode="after")
     def _components_agree(self) -> Self:
         for component in self.components:
             component.check(self)
@@ -147,6 +185,16 @@ class ModelSpec(Spec):
         return [layer_at(self, layer) for layer in range(self.depth)]
 
     @property
+    def windows(self) -> list[int]:
+        """The window of each layer, or 0 where it sees all tokens."""
+        return [window_at(self, layer) for layer in range(self.depth)]
+
+    @property
+    def longest(self) -> int:
+        """The length of the longest training sequences."""
+        return max(self.length, self.long_length)
+
+    @property
     def components(self) -> list[ComponentSpec]:
         """The specs of all components that the model uses, each once."""
         inner = (component for layer in self.each_layer for component in (layer.mixer, layer.ffn))
@@ -156,7 +204,7 @@ class ModelSpec(Spec):
     @property
     def max_length(self) -> int | None:
         """The longest sequence that the model can encode, or None if there is no limit."""
-        limits = (component.max_length(self.length) for component in self.components)
+        limits = (component.max_length(self.longest) for component in self.components)
         return min((limit for limit in limits if limit is not None), default=None)
 
     def build(self) -> LanguageModel:

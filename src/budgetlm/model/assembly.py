@@ -79,6 +79,14 @@ def layer_at(spec: "ModelSpec", layer: int) -> Layer:
     return Layer(mixer, ffn, ffn_width)
 
 
+def window_at(spec: "ModelSpec", layer: int) -> int:
+    window = 0 if spec.global_every and layer % spec.global_every == 0 else spec.window
+    for override in spec.layers:
+        if override.window is not None and covers(override, layer, spec.depth):
+            window = override.window
+    return window
+
+
 def _block(spec: "ModelSpec", share: float, layer: int) -> Block:
     own, residual = layer_at(spec, layer), spec.residual
     site = build_context(spec, own.ffn_width, share)
@@ -90,6 +98,7 @@ def _block(spec: "ModelSpec", share: float, layer: int) -> Block:
         residual.build(site) if layer else residual.build_first(site),
         None if ffn is None else residual.build(site),
         own.ffn.tokenwise,
+        window_at(spec, layer),
     )
 
 
@@ -98,7 +107,8 @@ def build_context(spec: "ModelSpec", ffn_width: int, share: float = 1.0) -> Buil
     return BuildContext(
         vocab_size=spec.vocab_size,
         bands=spec.embedding.bands,
-        length=spec.length,
+        length=max(spec.length, spec.long_length),
+        short_length=spec.length,
         depth=spec.depth,
         width=scaled(spec.width, share),
         ffn_width=scaled(ffn_width, share),

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from budgetlm.model.flops import macs_of_parts
 from budgetlm.model.mask import documents_keyword
 from budgetlm.model.residual.base import Residual
 from budgetlm.model.site import ForwardContext, pick
@@ -21,13 +22,15 @@ class Block(nn.Module):
         around_mixer: Residual,
         around_ffn: Residual | None,
         tokenwise_ffn: bool = True,
+        window: int = 0,
     ) -> None:
+        """The mixer sees `window` tokens to each side, or all for 0."""
         super().__init__()
         self.around_mixer = around_mixer
         self.mixer = mixer
         self.around_ffn = around_ffn
         self.ffn = ffn
-        self.tokenwise_ffn = tokenwise_ffn
+        self.tokenwise_ffn, self.window = tokenwise_ffn, window
 
     def forward(self, x: Tensor, context: ForwardContext) -> tuple[Tensor, list[Tensor]]:
         return self._run(x, context, None)
@@ -41,7 +44,8 @@ class Block(nn.Module):
     def _run(
         self, x: Tensor, context: ForwardContext, positions: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
-        mixed, *mixer_losses = _as_tuple(self.mixer(self.around_mixer.enter(x), context, positions))
+        seen = context.within(self.window) if self.window else context
+        mixed, *mixer_losses = _as_tuple(self.mixer(self.around_mixer.enter(x), seen, positions))
         x = self.around_mixer.leave(pick(x, positions), mixed)
         if self.ffn is None or self.around_ffn is None:
             return x, list(mixer_losses)  # which torch 2.11 compiles to a tuple
@@ -51,6 +55,9 @@ class Block(nn.Module):
         options = {} if self.tokenwise_ffn else documents_keyword(context.mask)
         fed, *ffn_losses = _as_tuple(self.ffn(self.around_ffn.enter(x), attention_mask, **options))
         return self.around_ffn.leave(x, fed), [*mixer_losses, *ffn_losses]
+
+    def macs_per_token(self, length: float) -> float:
+        return macs_of_parts(self, min(length, 2 * self.window + 1) if self.window else length)
 
 
 def _as_tuple(output: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -37,6 +37,7 @@ class BuildContext:
     bands: int
     """The number of parts into which the embedding cuts the vocabulary."""
     length: int
+    """The length of the longest training sequences."""
     depth: int
     width: int
     ffn_width: int
@@ -55,6 +56,8 @@ class BuildContext:
     """A factor on the standard deviation at which matrices start."""
     zero_outputs: bool = False
     linear_type: type[nn.Linear] = nn.Linear
+    short_length: int | None = None
+    """The length of the sequences before any long phase. None stands for `length`."""
 
     def start(
         self, weight: Tensor, inputs: int, *, gain: float = 1.0, ends_branch: bool = False
@@ -124,6 +127,13 @@ class ForwardContext:
     ) -> Tensor | None:
         """Return the keys that each query sees, as `Mask.visible` describes."""
         return self.mask.visible(length, device, positions, self.stride)
+
+    def within(self, window: int) -> "ForwardContext":
+        """Copy it with a window of at most so many tokens to each side."""
+        was = self.mask
+        window = window if was.window is None else min(window, was.window)
+        mask = Mask(was.attention_mask, was.document_ids, window, was.causal)
+        return ForwardContext(mask, self.rotation, self.bias, self.stride)
 
     @takes_old_keywords
     def replace(self, **changes: Any) -> "ForwardContext":

@@ -24,7 +24,7 @@ from budgetlm.objective.priors import log_frequencies, set_priors
 from budgetlm.objective.sampling import draw_sample
 from budgetlm.objective.scorers import PseudoLikelihood, SentenceScorer
 from budgetlm.objective.stream import TokenStream
-from budgetlm.objective.validation import held_out, masked_examples, unigram_loss
+from budgetlm.objective.validation import held_out, held_out_at, masked_examples, unigram_loss
 
 MOST_PREDICTIONS = 4096
 """In a step. A larger step would save little by a sampled softmax."""
@@ -221,6 +221,11 @@ class LanguageObjective(ObjectiveKind):
         self, corpus: Corpus, spec: ModelSpec, batch_size: int, most: int
     ) -> list[Examples]:
         sequences, vocabulary = held_out(corpus, spec, most), vocabulary_of(corpus.tokenizer)
+        return list(self.batches_to_validate(sequences, vocabulary, batch_size))
+
+    def validation_batches_at(self, corpus: Corpus, length: int, batch_size: int) -> list[Examples]:
+        """Make batches of the held-out text at any length. There are none if it is too short."""
+        sequences, vocabulary = held_out_at(corpus, length), vocabulary_of(corpus.tokenizer)
         return list(self.batches_to_validate(sequences, vocabulary, batch_size))
 
     def validation_loss(self, model: LanguageModel, batch: Examples) -> tuple[float, int]:

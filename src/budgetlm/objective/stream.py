@@ -1,9 +1,11 @@
 """The endless stream of training sequences. Each is a function of the seed and its index."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -37,6 +39,12 @@ class TokenStream(ABC):
     def sequences(self, indices: range) -> np.ndarray:
         """Return token ids of shape (len(indices), length)."""
 
+    def resized(self, length: int, batch_size: int) -> Self:
+        """Return a stream of the same text in sequences of another length, with its own order."""
+        other = copy.copy(self)
+        other.length, other.batch_size = length, batch_size
+        return other
+
     @cached_property
     def frequencies(self) -> np.ndarray:
         """The share of each of the model's tokens in the text. All are above zero."""
@@ -55,7 +63,13 @@ class CorpusStream(TokenStream):
         special = special_ids(corpus.tokenizer)
         self.cls, self.sep = special.cls, special.sep
         self._first, self._block = 0, np.empty(0)
-        self._prefetched = range(0)
+        self._prefetched, self._keeps_sorting = range(0), True
+
+    def resized(self, length: int, batch_size: int) -> Self:
+        other = super().resized(length, batch_size)
+        other._first, other._block, other._prefetched = 0, np.empty(0), range(0)
+        other._keeps_sorting = False  # a corpus is sorted at one length only
+        return other
 
     @cached_property
     def frequencies(self) -> np.ndarray:
@@ -83,7 +97,9 @@ class CorpusStream(TokenStream):
         if indices.start < self._first or indices.stop > self._first + len(self._block):
             ahead = np.arange(indices.start, indices.stop + LOOKUP_BLOCK)
             self._first = indices.start
-            self._block = self.corpus.sequence_indices(ahead, self.length, self.seed)
+            self._block = self.corpus.sequence_indices(
+                ahead, self.length, self.seed, self._keeps_sorting
+            )
         return self._block[indices.start - self._first : indices.stop - self._first]
 
 

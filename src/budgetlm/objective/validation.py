@@ -40,6 +40,12 @@ def held_out(corpus: Corpus, spec: ModelSpec, most: int = MOST_SEQUENCES) -> np.
     return corpus.validation.sequences(np.arange(count), length)
 
 
+def held_out_at(corpus: Corpus, length: int) -> np.ndarray:
+    """Return the text of the last validation, cut into sequences of another length."""
+    count = min(MOST_SEQUENCES * LENGTH, len(corpus.validation)) // length
+    return corpus.validation.sequences(np.arange(count), length)
+
+
 def masked_examples(sequences: np.ndarray, vocabulary: Vocabulary, first_index: int) -> Examples:
     """Replace a fixed 15% of the tokens by [MASK]."""
     count = masked_count(RATE, sequences.shape[1])

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from budgetlm.spec import Share, Spec
+from budgetlm.spec import Share, Spec, unstored
 
 BatchSize = Annotated[int, Field(gt=0, le=2**20)]
 
@@ -44,6 +44,11 @@ class BatchSpec(Spec):
     """The share of the budget over which the batch grows from `start` to `size`."""
     start: BatchSize | None = None
     """A ramp's first batch size, and its increment. Left open: `size` / 64, but at least 8."""
+    long_share: Annotated[float, Field(gt=0, le=1), unstored(0.1)] = 0.1
+    """The share of the budget, at its end, that trains at `model.long_length`, if that is set.
+
+    A step then has fewer sequences, and about as many tokens.
+    """
 
     def size_at(self, progress: float) -> int:
         """Return the number of sequences in a step at this point of the run."""

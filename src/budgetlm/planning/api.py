@@ -161,8 +161,13 @@ def plan(
             "or choose a smaller shape with --set model.depth=... --set model.width=..."
         )
 
-    use = memory_use(chosen, target, here.dtype if local else torch.bfloat16, compiled)
+    dtype = here.dtype if local else torch.bfloat16
+    use = memory_use(chosen, target, dtype, compiled)
     fits = _check_memory(use, target, notes)
+    if fits and chosen.model.long_length:
+        fits = _check_long_memory(
+            memory_use(chosen.long_phase, target, dtype, compiled), target, notes
+        )
     speed = _timed_speed(chosen, here, use, compiled, notes) if local and fits else None
     if timed := max_latency_ms is not None or speed is not None:
         notes.measured.append(f"latency: one sequence, eager, on {here.name}")
@@ -261,6 +266,16 @@ def _check_memory(use: MemoryUse, target: DeviceSpec, notes: _Notes) -> bool:
     return False
 
 
+def _check_long_memory(use: MemoryUse, target: DeviceSpec, notes: _Notes) -> bool:
+    if (needed := use.state_bytes + use.sequence_bytes) > target.total_bytes:
+        notes.warnings.append(
+            f"The long phase does not fit: one sequence at a time takes about {size_text(needed)}, "
+            f"and {target.name} has {size_text(target.total_bytes)}. Lower model.long_length, or "
+            f"{SHRINK}"
+        )
+    return needed <= target.total_bytes
+
+
 def _timed_speed(
     recipe: Recipe, here: Hardware, use: MemoryUse, compiled: bool, notes: _Notes
 ) -> float | None:
@@ -268,7 +283,7 @@ def _timed_speed(
     free = here.free_bytes()
     try:
         if use.state_bytes + use.sequence_bytes <= free:
-            speed = probes.tokens_per_s(recipe, here)
+            speed = probes.tokens_per_s(recipe, here) / recipe.long_phase_cost
             notes.measured.append(f"speed: a few seconds of eager steps on {here.name}")
             faster = ", and compiling usually makes them faster" if compiled else ""
             notes.extrapolated.append(f"tokens and steps: from those few seconds{faster}")

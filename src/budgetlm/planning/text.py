@@ -5,6 +5,7 @@ import textwrap
 from budgetlm.data.disk import size_text
 from budgetlm.io.text import compact, counted, duration, in_full, plain
 from budgetlm.planning.api import Plan
+from budgetlm.training.plan_text import long_phase_text
 
 LABEL_WIDTH, LINE_WIDTH = 11, 100
 
@@ -26,6 +27,7 @@ def plan_as_text(plan: Plan) -> str:
             f"about {in_full(plan.steps)}, of {sizes} sequences of {model.length}, "
             f"{optim.kind} at {optim.lr:g}"
         ],
+        "Long": [long_phase_text(plan.recipe)] if model.long_length else [],
         "Tokens": [f"about {compact(plan.tokens)}, at {compact(plan.tokens_per_s)} a second"],
         "Loss": [f"about {plan.predicted_loss:.2f}"] if plan.predicted_loss else [],
         "Latency": [f"{in_full(plan.latency_ms)} ms"] if plan.latency_ms else [],

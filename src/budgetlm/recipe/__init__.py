@@ -54,6 +54,10 @@ class Recipe(Stored):
     def _builds(self) -> Self:
         """A component refuses sizes that it cannot work with by raising ValueError from `build`."""
         self.objective.check(self.model)
+        if self.model.long_length and not isinstance(self.objective, LanguageObjective):
+            raise ValueError(
+                f"the {self.objective.kind} objective has no long phase; set model.long_length = 0"
+            )
         _check_builds(self.objective, self.model)
         return self
 
@@ -64,6 +68,30 @@ class Recipe(Stored):
     def with_model(self, **changes: Any) -> Self:
         """Copy the recipe with other values for some keys of `model`, without checking them."""
         return self.model_copy(update={"model": self.model.model_copy(update=changes)})
+
+    @property
+    def long_phase(self) -> Self:
+        """The recipe as it is during its long phase, with `length` and the batch to suit."""
+        micro = self.batch.micro and self.as_long(self.batch.micro)
+        batch = BatchSpec(size=self.as_long(self.batch.size), micro=micro)
+        long = self.with_model(length=self.model.longest, long_length=0)
+        return long.model_copy(update={"batch": batch})
+
+    def as_long(self, sequences: int) -> int:
+        """Return how many long sequences hold the tokens of so many short ones, and at least 1."""
+        return max(1, sequences * self.model.length // self.model.longest)
+
+    def is_long_at(self, progress: float) -> bool:
+        """Say whether this point of a run is in the long phase."""
+        return self.model.long_length > 0 and progress >= 1 - self.batch.long_share
+
+    @property
+    def long_phase_cost(self) -> float:
+        """The factor by which the long phase raises a token's FLOPs, over a budget of time."""
+        if not self.model.long_length:
+            return 1.0
+        speed = min(1.0, self.flops_per_token / self.long_phase.flops_per_token)
+        return 1 / (1 - self.batch.long_share * (1 - speed))
 
     def language_objective(self, purpose: str) -> LanguageObjective:
         """Return the objective, or refuse `purpose` if it does not train budgetlm's encoder."""

@@ -39,8 +39,17 @@ def _widened(number: re.Match[str]) -> str:
 
 def load_table(recipe: RecipeSource, overrides: Overrides = None) -> Table:
     """Read a recipe's keys. They are not yet checked, and its open sizes are still missing."""
-    if isinstance(recipe, Recipe):
-        return merge(recipe.model_dump(mode="json"), override_table(overrides))
+    own = recipe.model_dump(mode="json") if isinstance(recipe, Recipe) else _inherited(recipe)
+    match table := merge(own, override_table(overrides)):
+        case {"objective": {"kind": "adapted"}}:
+            raise UserError(
+                "The adapted objective goes on from a transformers model, so it cannot be used "
+                "here. Give that model, or a run that adapted it, to `budgetlm train --init`."
+            )
+    return table
+
+
+def _inherited(recipe: str | Path) -> Table:
     table = _default_kinds()
     lineage = _lineage(find_recipe(recipe, Path()))
     for _, own in reversed(lineage):
@@ -49,8 +58,7 @@ def load_table(recipe: RecipeSource, overrides: Overrides = None) -> Table:
     name = path.stem
     if path.is_relative_to(SHIPPED):
         name = path.relative_to(SHIPPED).with_suffix("").as_posix()
-    table |= {"name": own.get("name", name), "description": own.get("description", "")}
-    return merge(table, override_table(overrides))
+    return table | {"name": own.get("name", name), "description": own.get("description", "")}
 
 
 def merge(parent: Table, child: Table) -> Table:

@@ -12,6 +12,7 @@ from functools import partial
 from budgetlm.clock import Budget
 from budgetlm.errors import UserError
 from budgetlm.model.architecture import padded_vocab
+from budgetlm.objective.language import LanguageObjective
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Table, merge, short_settings
 from budgetlm.recipe.messages import checked
@@ -35,6 +36,8 @@ SMALLEST_BATCH, LARGEST_BATCH = 1024, 2**19
 TUNED_BATCH, TUNED_AT_TOKENS = 4096, 2_500_000
 BATCH_EXPONENT = 0.55
 TUNED_WIDTH, DURATION_EXPONENT = 128, 0.3
+AUTO_LONG_LENGTH, AUTO_LONG_FROM_S = 512, 3600
+"""What `model.long_length = "auto"` stands for on a GPU, and from which budget."""
 CPU_FLOPS_PER_CHANNEL = 5000
 """What a layer's norms, activations and copies cost a CPU, in matrix FLOPs of the same time."""
 
@@ -93,7 +96,8 @@ def _size(
 
     def seconds_per_token(recipe: Recipe) -> float:
         channels = 0 if device.is_gpu else recipe.model.depth * recipe.model.width
-        return (recipe.flops_per_token + CPU_FLOPS_PER_CHANNEL * channels) / rate
+        flops = recipe.flops_per_token * recipe.long_phase_cost
+        return (flops + CPU_FLOPS_PER_CHANNEL * channels) / rate
 
     def tokens_for(recipe: Recipe) -> int:
         return budget.tokens or round((budget.seconds or 0) / seconds_per_token(recipe))
@@ -115,8 +119,22 @@ def _size(
     batch_size = best.batch.size if _has(table, "batch", "size") else batch_size
     lr = best.optim.tuned_lr * rate_scale(model.width, batch_size * model.length, tokens)
     recipe = _filled(table, model.depth, model.width, batch_size, lr)
+    if device.is_gpu and (budget.seconds or 0) >= AUTO_LONG_FROM_S:
+        recipe = _with_auto_length(recipe, table)
+        tokens = tokens_for(recipe) if recipe.model.long_length else tokens
     seconds = budget.seconds or tokens * seconds_per_token(recipe)
     return Sized(recipe, tokens, seconds, chosen)
+
+
+def _with_auto_length(recipe: Recipe, table: Table) -> Recipe:
+    """Add the long phase that `"auto"` asks for, unless the recipe has no use for it."""
+    model, wanted = recipe.model, table.get("model", {}).get("long_length") == "auto"
+    if not (wanted and isinstance(recipe.objective, LanguageObjective)):
+        return recipe
+    if model.length >= AUTO_LONG_LENGTH:
+        return recipe
+    longer = merge(table, {"model": {"long_length": AUTO_LONG_LENGTH}})
+    return _filled(longer, model.depth, model.width, recipe.batch.size, recipe.optim.lr)
 
 
 def size_roughly(

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import shutil
 from functools import cached_property
 from pathlib import Path
 
@@ -34,6 +35,7 @@ CONFIG = "run.json"
 RECIPE = "recipe.json"
 ENVIRONMENT = "env.json"
 TOKENIZER = "tokenizer.json"
+HF_TOKENIZER = "hf-tokenizer"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
 WEIGHTS = "model.safetensors"
@@ -95,6 +97,20 @@ class Run:
     def unfinished(self) -> TrainedSoFar | None:
         """How far the model of `load_model` was trained, or None if it is the finished one."""
         return self._early[1] if self._early else None
+
+    @property
+    def trained_length(self) -> int:
+        """The length of the longest sequences that the model of `load_model` was trained on."""
+        if so_far := self.unfinished:
+            is_long = self.recipe.is_long_at(so_far.progress)
+        else:
+            is_long = self.result.long_steps > 0
+        return self.recipe.model.longest if is_long else self.recipe.model.length
+
+    def copy_hf_tokenizer(self, folder: Path) -> None:
+        """Copy the tokenizer that an adapted transformers model came with, if this run has one."""
+        if (kept := self.folder / HF_TOKENIZER).is_dir():
+            shutil.copytree(kept, folder / HF_TOKENIZER, dirs_exist_ok=True)
 
     def refuse_snapshot(self) -> None:
         """Raise UserError for a snapshot, which has a model but no result and no checkpoints."""

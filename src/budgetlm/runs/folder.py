@@ -18,6 +18,7 @@ from budgetlm.data.disk import size_text
 from budgetlm.errors import UserError
 from budgetlm.io.files import replacing, write_stored
 from budgetlm.recipe import Recipe
+from budgetlm.runs.pretrained import Pretrained
 from budgetlm.runs.schema import Environment, RunConfig
 
 LOCK = ".run.lock"
@@ -59,7 +60,8 @@ def refuse_taken(folder: Path) -> None:
         raise UserError(f"{blocker} is a file. Give --out a new or empty folder.")
     names = {path.name for path in folder.iterdir()} if folder.exists() else set()
     # A start that was killed leaves its lock and a few small files, and nothing of value.
-    ours = LOCK in names and all(n in _FIRST_FILES or n.endswith(".partial") for n in names)
+    first = *_FIRST_FILES, runs.HF_TOKENIZER
+    ours = LOCK in names and all(n in first or n.endswith(".partial") for n in names)
     if names and not ours:
         raise UserError(f"{folder} is not empty. Give --out a new or empty folder.")
 
@@ -107,7 +109,7 @@ def claimed(folder: Path) -> Iterator[None]:
             if not (started or (folder / runs.CHECKPOINTS).exists()):
                 for name in _FIRST_FILES:
                     (folder / name).unlink(missing_ok=True)
-                for name in runs.LOGGERS:
+                for name in *runs.LOGGERS, runs.HF_TOKENIZER:
                     shutil.rmtree(folder / name, ignore_errors=True)
                 if not existed:
                     with suppress(OSError):
@@ -116,7 +118,11 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def write_start(
-    folder: Path, order: RunConfig, recipe: Recipe, corpus: Corpus, earlier: runs.Run | None
+    folder: Path,
+    order: RunConfig,
+    recipe: Recipe,
+    corpus: Corpus,
+    earlier: runs.Run | Pretrained | None,
 ) -> None:
     """Write the files that make a folder a run, if the disk has room for its checkpoints."""
     needed = checkpoint_bytes(recipe, len(order.snapshots))
@@ -139,4 +145,8 @@ def write_start(
     if earlier:
         with replacing(folder / runs.FIRST_WEIGHTS) as path:
             path.write_bytes(save(earlier.load_model().state_dict()))
+    if isinstance(earlier, runs.Run):
+        earlier.copy_hf_tokenizer(folder)
+    elif earlier and earlier.hf_tokenizer is not None:
+        earlier.hf_tokenizer.save_pretrained(folder / runs.HF_TOKENIZER)
     write_stored(folder / runs.CONFIG, order)  # last, since it makes the folder a run

@@ -1,4 +1,4 @@
-"""Use a run: its loss on any text, and its guesses for masked words."""
+"""Use a run or a transformers model: its loss on any text, and its guesses for masked words."""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -14,12 +14,18 @@ from budgetlm.data.prepare.api import tokenize_sources
 from budgetlm.data.readers.sources import Sources, as_list
 from budgetlm.data.tokenizer import MASK, id_count, special_ids
 from budgetlm.errors import UserError
+from budgetlm.model.architecture import MOST_LENGTH
+from budgetlm.objective.adapted import MARKS
+from budgetlm.objective.adapted_model import longest_input
 from budgetlm.objective.examples import vocabulary_of
 from budgetlm.objective.validation import MOST_SEQUENCES, mean_loss, sequence_length
-from budgetlm.runs import load_run
+from budgetlm.runs import Run
+from budgetlm.runs.pretrained import Pretrained, is_adapted, open_model
 from budgetlm.runs.schema import TrainedSoFar
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.spec import Spec, unstored
+
+SHORTEST = 8
 
 
 class Loss(Spec):
@@ -52,18 +58,25 @@ def loss(
     data: Sources,
     *,
     batch_size: int = 32,
+    length: int | None = None,
     text_column: str | None = None,
     encoding: str = "utf-8",
     include: str | Sequence[str] | None = None,
     device: str = "auto",
 ) -> Loss:
-    """Measure the validation loss on all of some text, or on a prepared corpus's held-out split."""
+    """Measure the validation loss on all of some text, or on a prepared corpus's held-out split.
+
+    With `length`, sequences have so many tokens, and a pass as many tokens as it would without.
+    """
     if batch_size < 1:
         raise UserError(f"--batch-size must be at least 1, not {batch_size}.")
-    opened, names = load_run(run), as_list(data)
+    opened, names = open_model(run), as_list(data)
     objective = opened.recipe.objective
     where = choose_hardware(device, fall_back=True).device
     model, spec = opened.load_model().to(where), opened.recipe.model
+    if length is not None:
+        _check_length(opened, length)
+        batch_size = max(1, batch_size * sequence_length(spec) // length)
     if len(names) == 1 and is_prepared(Path(names[0]).expanduser()):
         corpus = open_corpus(names[0])
         if corpus.tokenizer.to_str() != opened.tokenizer.to_str():
@@ -71,9 +84,15 @@ def loss(
                 f"{names[0]} was prepared with another tokenizer than this run's. Give the text "
                 "itself, or prepare it with --tokenizer RUN."
             )
-        batches: Iterable[Any] = objective.validation_batches(
-            corpus, spec, batch_size, MOST_SEQUENCES
-        )
+        batches: Iterable[Any]
+        if length is None:
+            batches = objective.validation_batches(corpus, spec, batch_size, MOST_SEQUENCES)
+        else:
+            language = opened.recipe.language_objective("score at another length")
+            if not (batches := language.validation_batches_at(corpus, length, batch_size)):
+                raise UserError(
+                    f"{names[0]} holds out only {len(corpus.validation):,} tokens. Lower --length."
+                )
     else:
         cut = opened.recipe.language_objective("score on new text").batches_to_validate
         ids = tokenize_sources(
@@ -83,7 +102,7 @@ def loss(
             encoding=encoding,
             include=as_list(include),
         )
-        length, vocabulary = sequence_length(spec), vocabulary_of(opened.tokenizer)
+        length, vocabulary = length or sequence_length(spec), vocabulary_of(opened.tokenizer)
         whole = len(ids) // length
         sequences, rest = ids[: whole * length].reshape(whole, length), ids[whole * length :]
         batches = chain(
@@ -96,6 +115,15 @@ def loss(
     return Loss(loss=mean, masked_tokens=count, unfinished=opened.unfinished)
 
 
+def _check_length(opened: Run | Pretrained, length: int) -> None:
+    most: int | None = opened.recipe.model.max_length
+    if is_adapted(opened.recipe):
+        counted = opened.recipe.objective.model_to_count(opened.recipe.model)
+        most = (longest := longest_input(counted.masked_lm)) and longest - MARKS
+    if not SHORTEST <= length <= (most := min(most or MOST_LENGTH, MOST_LENGTH)):
+        raise UserError(f"--length must be from {SHORTEST} to {most:,} for this model.")
+
+
 def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> Filled:
     """Guess the token at each `[MASK]`. A mask stands for one token with its leading space."""
     if MASK not in text:
@@ -104,11 +132,11 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
         raise UserError(f"--top must be at least 1, not {top}.")
     if any("\ud800" <= character <= "\udfff" for character in text):
         raise UserError("The text is not valid UTF-8. Check the terminal's encoding.")
-    opened = load_run(run)
+    opened = open_model(run)
     opened.recipe.language_objective(f"use to fill a {MASK}")
     if opened.recipe.model.causal:
         raise UserError(
-            f"{opened.folder} was trained to predict the next token, so it cannot fill a {MASK}. "
+            f"{run} was trained to predict the next token, so it cannot fill a {MASK}. "
             "Export it to generate text, or train a recipe with the masked objective."
         )
     tokenizer, pieces = opened.tokenizer, text.split(MASK)
@@ -120,7 +148,7 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
             ids.append(special.mask)
         ids += _ids_after(tokenizer, piece.rstrip(" "), opening=not number)
     ids.append(special.sep)
-    if len(ids) > (limit := opened.recipe.model.length):
+    if len(ids) > (limit := opened.recipe.model.longest):
         raise UserError(f"The text has {len(ids):,} tokens; this model reads {limit}. Shorten it.")
 
     where = choose_hardware(device, fall_back=True).device

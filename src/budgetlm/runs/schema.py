@@ -85,7 +85,7 @@ class RunConfig(Stored):
     """The time between checkpoints."""
     loggers: list[str]
     continued_from: str | None
-    """The id of the run that gave the first weights. None from scratch."""
+    """As in the result."""
     first_row: int
     """The index in the stream of the run's first sequence."""
     parent_val_loss: Annotated[float | None, unstored(None)] = None
@@ -166,6 +166,10 @@ class Result(Stored):
     """The speed over the charged time after compilation."""
     val_loss: float | None
     """The validation loss. None unless the run finished."""
+    long_val_loss: Annotated[float | None, unstored(None)] = None
+    """The loss on the same text in sequences of `model.long_length`, if the recipe has one."""
+    long_steps: Annotated[int, unstored(0)] = 0
+    """How many of the steps were on such sequences."""
     unigram_loss: float
     """The validation loss of guessing each token by its frequency."""
     params: Params
@@ -175,7 +179,7 @@ class Result(Stored):
     data_fingerprint: str
     """A hash of the corpus's tokenizer and tokens."""
     continued_from: str | None = None
-    """The id of the run that gave the first weights. None from scratch."""
+    """The id of the run that gave the first weights, or a model's name and hash, if any."""
     parent_val_loss: Annotated[float | None, unstored(None)] = None
     """The loss of those first weights on this run's validation text."""
     ended_early: Annotated[bool, unstored(False)] = False

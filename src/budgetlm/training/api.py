@@ -38,6 +38,7 @@ from budgetlm.training.distributed.launch import SetUp, launch
 from budgetlm.training.distributed.process_group import ProcessGroup
 from budgetlm.training.early_end import read_request, shortened
 from budgetlm.training.loggers import check_loggers
+from budgetlm.training.long_phase import check_long_text, check_long_tokens
 from budgetlm.training.memory import require_room
 from budgetlm.training.paths import checked_pins, resumed_pins
 from budgetlm.training.plan_text import plan_text
@@ -127,7 +128,8 @@ def train(
     else:
         table = load_table("default" if recipe is None else recipe, overrides)
     spec = device_spec(hardware, compile=True)
-    rough = size_roughly(table, budget, spec, group.size, vocab_size)
+    known_vocab = earlier.recipe.model.vocab_size if earlier else vocab_size
+    rough = size_roughly(table, budget, spec, group.size, known_vocab)
     check_tokens(budget, rough.recipe)
     if earlier:
         continuation.check_fits(earlier, rough.recipe)
@@ -136,7 +138,7 @@ def train(
     compiled = should_compile(pins.compile, budget, rough.seconds, hardware, rough.recipe)
     if hardware.is_gpu and not compiled:
         spec = spec.eager()
-        rough = size_roughly(table, budget, spec, group.size, vocab_size)
+        rough = size_roughly(table, budget, spec, group.size, known_vocab)
     folder = run_folder.new_folder_name() if out is None else Path(out).expanduser()
     if eval:
         rough.recipe.language_objective("evaluate")
@@ -160,9 +162,9 @@ def train(
         began = time.monotonic()
         corpus = corpus_for(data_config)
         preparing_s = time.monotonic() - began
-        suited = table
-        if earlier and recipe is None and corpus.fingerprint == earlier.config.data.fingerprint:
-            suited = continuation.extension_table(earlier, table, overrides, budget)
+        suited, extended = table, continuation.run_on(earlier, corpus)
+        if extended and recipe is None:
+            suited = continuation.extension_table(extended, table, overrides, budget)
         sized = size(
             suited,
             budget,
@@ -185,11 +187,9 @@ def train(
             pins=pins,
             checkpoint_s=checkpoint_seconds,
             loggers=logger_names,
-            continued_from=earlier.config.run_id if earlier else None,
-            first_row=continuation.first_index(earlier, corpus, sized.recipe) if earlier else 0,
-            parent_val_loss=continuation.known_loss(earlier, corpus, sized.recipe)
-            if earlier
-            else None,
+            continued_from=continuation.id_of(earlier) if earlier else None,
+            first_row=continuation.first_index(extended, sized.recipe) if extended else 0,
+            parent_val_loss=continuation.known_loss(extended, sized.recipe) if extended else None,
             unigram_loss=sized.recipe.objective.baseline_loss(corpus, sized.recipe.model),
             planned_tokens_per_s=sized.tokens / sized.seconds,
             snapshots=shares,
@@ -360,6 +360,7 @@ def check_tokens(budget: Budget, recipe: Recipe) -> None:
             f"A budget of {budget} is too short: one step takes {step:,}. Give at least "
             f"{FEWEST_STEPS * step:,}, or shrink the batch with --set batch.size=..."
         )
+    check_long_tokens(recipe, budget)
 
 
 def _check_corpus(corpus: Corpus, recipe: Recipe, overrides: Overrides) -> None:
@@ -368,6 +369,7 @@ def _check_corpus(corpus: Corpus, recipe: Recipe, overrides: Overrides) -> None:
             f"The corpus is too small: its {len(corpus.train):,} training tokens do not fill one "
             f"sequence of {recipe.model.length:,}. Add text, or lower model.length."
         )
+    check_long_text(recipe, corpus)
     # A sorted corpus refuses any other length.
     corpus.sequence_indices(np.arange(1), recipe.model.length, 0)
     asked = override_table(overrides).get("model", {}).get("vocab_size")

@@ -37,9 +37,11 @@ def should_compile(
 
 def can_compile_again(asked: bool | None, left_s: float, hardware: Hardware) -> bool:
     """Decide whether a resumed run may compile. It may be on another machine, or nearly over."""
-    if asked is False or left_s <= 2 * EXPECTED_S["cold"]:
-        return False
-    return _works(asked, hardware)
+    return asked is not False and has_time_to_compile(left_s) and _works(asked, hardware)
+
+
+def has_time_to_compile(left_s: float) -> bool:
+    return left_s > 2 * EXPECTED_S["cold"]
 
 
 def pays(seconds: float, device_type: str, recipe: Recipe) -> bool:
@@ -49,7 +51,8 @@ def pays(seconds: float, device_type: str, recipe: Recipe) -> bool:
 
 def relative_cost(recipe: Recipe) -> float:
     """Compare the time to compile with that of a model of equal blocks, which needs two graphs."""
-    return max(1.0, len({repr(layer) for layer in recipe.model.each_layer}) / 2)
+    blocks = zip(recipe.model.each_layer, recipe.model.windows, strict=True)
+    return max(1.0, len(set(map(repr, blocks))) / 2)
 
 
 def _works(asked: bool | None, hardware: Hardware) -> bool:

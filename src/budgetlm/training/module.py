@@ -19,8 +19,9 @@ from budgetlm.runs.schema import Paths
 from budgetlm.runtime.memory import is_out_of_memory
 from budgetlm.runtime.private_apis import can_skip_on_device
 from budgetlm.runtime.queue import read_later
-from budgetlm.training.compile_policy import explained_failure
+from budgetlm.training.compile_policy import explained_failure, has_time_to_compile
 from budgetlm.training.distributed.strategy import sum_over_ranks
+from budgetlm.training.long_phase import long_paths
 from budgetlm.training.passes import share_of
 from budgetlm.training.path_trials import PathTrials, report
 from budgetlm.training.spike_guard import SpikeGuard
@@ -48,7 +49,7 @@ class Pretraining(LightningModule):
         self.trials, self.switch, self.paths, self.step = trials, trials.switch, paths, trials.step
         self.model, self.recipe, self.clock = self.step.model, self.step.recipe, clock
         self.guard = SpikeGuard()
-        self.ever_compiled = False
+        self.ever_compiled, self.long_steps = False, 0
         self.judges_late = self.step.hardware.is_gpu
         """Whether the device may skip a bad step by itself, and tell the host a step later."""
         self._may_compile = may_compile
@@ -104,6 +105,8 @@ class Pretraining(LightningModule):
     def _warm_up(self) -> None:
         """Set up the paths whose cost is charged: compilation and CUDA graphs."""
         trials, first = self.trials, len(self.trials.outcomes)
+        if self.recipe.is_long_at(self.budget.progress):
+            self._lengthen()
         if self._may_compile:
             log.info("Compiling. The time is charged to the budget.")
             if trials.pins.compile:
@@ -118,10 +121,29 @@ class Pretraining(LightningModule):
             self.paths = trials.graphed(self.paths)
         report(trials.outcomes[first:])
 
+    def _lengthen(self) -> None:
+        self.step.use_long_sequences(True)
+        self.paths = long_paths(self.paths, self.trials.pins)
+
+    def _begin_long_phase(self) -> None:
+        """Go on with long sequences. Their shape needs compiling again, if that can still pay."""
+        self._in_use.close()
+        self._lengthen()
+        self.switch.drop_graphs()
+        self.budget.forget_steps()
+        if self.clock.budget.seconds and not has_time_to_compile(self.clock.left_s):
+            self.paths = self.paths.model_copy(update={"compile": False})
+        if self.compiled:
+            with self.clock.compiling():
+                self._compile()
+        self._enter_paths()
+
     def _tokens_at(self, progress: float) -> int:
         length = self.recipe.model.length
         ending_from = self.clock.ending_from  # a short decay needs its steps, so the ramp stops
         size = self.recipe.batch.size_at(progress if ending_from is None else ending_from)
+        if self.recipe.is_long_at(progress):
+            size, length = self.recipe.as_long(size), self.recipe.model.longest
         if self.clock.budget.tokens is not None:
             size = min(size, (self.clock.budget.tokens - self.clock.tokens) // length)
         return size * length
@@ -132,7 +154,14 @@ class Pretraining(LightningModule):
         return factor(progress) if began is None else factor(began) * (1 - progress) / (1 - began)
 
     def training_step(self, tick: int) -> dict[str, Any]:
-        progress, length = self.budget.progress, self.recipe.model.length
+        progress = self.budget.progress
+        if self.recipe.is_long_at(progress):
+            if not self.step.is_long:
+                self._begin_long_phase()
+            if not self.long_steps:
+                log.info("Going on with sequences of %s tokens.", f"{self.recipe.model.longest:,}")
+            self.long_steps += 1
+        length = self.step.recipe.model.length
         first, size = self.clock.tokens // length, self._tokens_at(progress) // length
         step = range(first, first + size)
         own = share_of(step, self.global_rank, self.trainer.world_size)
@@ -244,7 +273,7 @@ class Pretraining(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._judge_earlier()
         checkpoint |= {"guard": self.guard.state_dict(), "scaler": self.step.scaler.state_dict()}
-        checkpoint["compiled"] = self.ever_compiled
+        checkpoint |= {"compiled": self.ever_compiled, "long_steps": self.long_steps}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.guard.load_state_dict(checkpoint["guard"])
@@ -252,3 +281,4 @@ class Pretraining(LightningModule):
             self.step.scaler.load_state_dict(checkpoint["scaler"])
         clock = checkpoint["callbacks"][self.budget.state_key]["clock"]
         self.ever_compiled = checkpoint.get("compiled", clock["compile_s"] > 0)
+        self.long_steps = checkpoint.get("long_steps", 0)

@@ -81,8 +81,8 @@ class PathSwitch:
         self.step, self.ranks, self._plain = step, ranks, step.passes
         self._teams: dict[tuple[int, int], Workers] = {}
         self._graphed: GraphedPasses | None = None
-        self._sizes: dict[tuple[int, bool], int] = {}
-        self._most: float = math.inf
+        self._sizes: dict[tuple[bool, int, bool], int] = {}
+        self._most = {False: math.inf, True: math.inf}  # by whether the sequences are long
         self._compiled = False
 
     @staticmethod
@@ -92,20 +92,21 @@ class PathSwitch:
 
     def micro(self, paths: Paths) -> int:
         """Return the most sequences that a pass takes on these paths."""
-        key = paths.workers, self.pads(paths)
+        long = self.step.is_long
+        key = long, paths.workers, self.pads(paths)
         if key not in self._sizes:
             # Both now, before compiled code or graphs hold any of the memory.
             for padded in (False, True):
                 with self.eagerly(), torch.random.fork_rng([]), buffers_restored(self.step.model):
                     size = fit_micro_batch(self.step, self.ranks * paths.workers, padded)
-                self._sizes[paths.workers, padded] = size
-        return int(min(self._sizes[key], self._most))
+                self._sizes[long, paths.workers, padded] = size
+        return int(min(self._sizes[key], self._most[long]))
 
     def halve(self, failed: int) -> None:
         """Take fewer sequences at a time, after a pass of `failed` has run out of memory."""
         if failed == 1:
             raise too_large(self.step.hardware)
-        self._most = math.ceil(failed / 2)
+        self._most[self.step.is_long] = math.ceil(failed / 2)
         self.drop_graphs()
 
     def drop_graphs(self) -> None:

@@ -1,11 +1,18 @@
 """The plan, as it is shown before training."""
 
 from budgetlm.data.corpus import Corpus
-from budgetlm.io.text import compact, plain
+from budgetlm.io.text import compact, counted, plain
+from budgetlm.recipe import Recipe
 from budgetlm.recipe.sizing import Sized
 from budgetlm.runs.schema import RunConfig
 from budgetlm.runtime.hardware import Hardware
 from budgetlm.training.paths import first_paths
+
+
+def long_phase_text(recipe: Recipe) -> str:
+    sequences = counted(recipe.long_phase.batch.size, "sequence")
+    share = f"{100 * recipe.batch.long_share:g}%"
+    return f"{sequences} of {recipe.model.long_length:,} a step, for the last {share} of the budget"
 
 
 def plan_text(config: RunConfig, sized: Sized, corpus: Corpus, hardware: Hardware) -> str:
@@ -32,6 +39,8 @@ def plan_text(config: RunConfig, sized: Sized, corpus: Corpus, hardware: Hardwar
     }
     if len(counts := corpus.manifest.source_tokens or []) > 1:
         lines["Data"] += f"; by source {' + '.join(map(compact, counts))}"
+    if model.long_length:
+        lines["Long"] = long_phase_text(recipe)
     if config.continued_from:
-        lines["Start"] = f"the weights of run {config.continued_from}, so not from scratch"
+        lines["Start"] = f"the weights of {config.continued_from}, so not from scratch"
     return "\n".join(f"{name:<8}{plain(text)}" for name, text in lines.items())

@@ -5,7 +5,7 @@ import math
 import shlex
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
@@ -41,6 +41,7 @@ from budgetlm.training.distributed.strategy import trainer_options
 from budgetlm.training.early_end import REQUEST, EarlyEndCallback
 from budgetlm.training.last_validation import PARTIAL, LastValidation, OutOfTime, PartialValidation
 from budgetlm.training.loggers import opened_loggers
+from budgetlm.training.long_phase import check_long_seconds, long_paths, rehearse
 from budgetlm.training.module import Pretraining
 from budgetlm.training.path_trials import PathTrials, report
 from budgetlm.training.paths import PathSwitch, buffers_restored, first_paths
@@ -59,6 +60,14 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result, signal: int) -> None:
         super().__init__("the run was interrupted and saved")
         self.result, self.signal = result, signal
+
+
+class _Losses(NamedTuple):
+    """The validation losses of a finished run, under their names in `Result`."""
+
+    val_loss: float | None = None
+    parent_val_loss: float | None = None
+    long_val_loss: float | None = None
 
 
 class Session:
@@ -124,12 +133,18 @@ class Session:
             if paths != self.paths:  # on a busy CPU, the plain path can be many times slower
                 with switch.using(paths):
                     sequence_s = min(sequence_s, seconds_per_sequence(step, micro))
+            long_s = (
+                rehearse(switch, long_paths(paths, config.pins)) if recipe.model.long_length else 0
+            )
         report(trials.outcomes)
         self._baseline_loss = config.unigram_loss or self.objective.baseline_loss(
             self.corpus, recipe.model
         )
         if config.checkpoint is None and config.budget_s is not None:
             self._check_steps(config.budget_s, self.group.share(sequence_s) / self.group.size)
+            if recipe.model.long_length:
+                sharing = min(self.group.size, recipe.long_phase.batch.size)
+                check_long_seconds(recipe, config.budget_s, self.group.share(long_s) / sharing)
         return Pretraining(trials, paths, self.clock, config.compiled)
 
     def _seconds_ahead(self) -> float | None:
@@ -194,47 +209,54 @@ class Session:
         # Checkpoints come last, to hold the other callbacks' state after the same step.
         return [*callbacks, *self.callbacks, checkpoints]
 
-    def _last_losses(self, module: Pretraining) -> tuple[float, float | None]:
-        """Return the validation loss of the model, and of the weights that it began from."""
+    def _last_losses(self, module: Pretraining) -> _Losses:
+        """Validate the model, at the long length too, and the weights that it began from."""
         config, objective, limit = self.config, self.objective, self._job_limit
-        fresh = PartialValidation(tokens=self.clock.tokens, batch_size=module.micro)
+        spec = self.recipe.model
+        short_micro = module.micro * module.step.recipe.model.length // spec.length
+        fresh = PartialValidation(tokens=self.clock.tokens, batch_size=short_micro)
         validation = LastValidation(config.folder, fresh, limit, not module.has_stepped)
         eager = module.paths.model_copy(update={"compile": False, "cuda_graphs": False})
 
-        def loss_of(name: str, model: Any) -> float:
-            size, model = validation.so_far.batch_size, model.to(self.hardware.device)
-            batches = objective.validation_batches(
-                self.corpus, self.recipe.model, size, MOST_SEQUENCES
-            )
+        def loss_of(name: str, model: Any, batches: list[Any]) -> float:
+            model = model.to(self.hardware.device)
             with module.switch.using(eager):
                 how = objective.validation_loss, model, module.step.workers, eager.workers
                 return validation.loss(name, batches, *how)
 
-        val_loss, parent_loss = loss_of("last", module.model), config.parent_val_loss
+        size = validation.so_far.batch_size
+        short = objective.validation_batches(self.corpus, spec, size, MOST_SEQUENCES)
+        val_loss, parent_loss = loss_of("last", module.model, short), config.parent_val_loss
         if config.continued_from and parent_loss is None and math.isfinite(val_loss):
             parent = objective.empty_model(self.recipe.model)
             self.run.load_weights(parent, runs.FIRST_WEIGHTS)
-            parent_loss = loss_of("first", parent)
-        return val_loss, parent_loss if math.isfinite(parent_loss or 0) else None
+            parent_loss = loss_of("first", parent, short)
+        long_loss = None
+        if spec.long_length and math.isfinite(val_loss):
+            cut = self.recipe.language_objective("lengthen").validation_batches_at
+            if long := cut(self.corpus, spec.long_length, self.recipe.as_long(size)):
+                long_loss = loss_of("long", module.model, long)
+        others = (loss if math.isfinite(loss or 0) else None for loss in (parent_loss, long_loss))
+        return _Losses(val_loss, *others)
 
-    def _judged(self, module: Pretraining) -> tuple[Status, float | None, float | None]:
-        """Return the run's status and, if it has finished, its own loss and its parent's."""
+    def _judged(self, module: Pretraining) -> tuple[Status, _Losses]:
+        """Return the run's status and, if it has finished, its losses."""
         if module.guard.diverged or not module.budget.spent:
-            return "diverged" if module.guard.diverged else "interrupted", None, None
+            return "diverged" if module.guard.diverged else "interrupted", _Losses()
         try:
             with self.uncharged.free("validation"):
-                val_loss, parent_loss = self._last_losses(module)
+                losses = self._last_losses(module)
         except OutOfTime:
             log.info("The budget is spent. The next job goes on with the last validation.")
-            return "interrupted", None, None
-        if not module.guard.is_sound(val_loss, self._baseline_loss):
-            return "diverged", None, None
-        return "finished", val_loss, parent_loss
+            return "interrupted", _Losses()
+        if not module.guard.is_sound(losses.val_loss or 0.0, self._baseline_loss):
+            return "diverged", _Losses()
+        return "finished", losses
 
     def _finish(self, module: Pretraining) -> Result:
         """Validate and save a run that has spent its budget, and store the result of any run."""
         self.uncharged.add("saving", self._checkpoints.save_s)
-        status, val_loss, parent_loss = self._judged(module)
+        status, losses = self._judged(module)
         try:
             if status == "finished":
                 self.objective.after_training(module.model)
@@ -243,7 +265,7 @@ class Session:
                     replacing(self.config.folder / runs.WEIGHTS) as path,
                 ):
                     path.write_bytes(save(module.model.cpu().state_dict()))
-            result = self._result(module, status, val_loss, parent_loss)
+            result = self._result(module, status, losses)
             write_stored(self.config.folder / runs.RESULT, result)
             for name in () if status == "interrupted" else (REQUEST, PARTIAL):
                 (self.config.folder / name).unlink(missing_ok=True)
@@ -254,9 +276,7 @@ class Session:
             ) from None
         return result
 
-    def _result(
-        self, module: Pretraining, status: Status, val_loss: float | None, parent_loss: float | None
-    ) -> Result:
+    def _result(self, module: Pretraining, status: Status, losses: _Losses) -> Result:
         config, clock, setups = self.config, self.clock, self.uncharged.setups
         return Result(
             status=status,
@@ -285,13 +305,13 @@ class Session:
             micro_batch=module.micro,
             tokens=clock.tokens,
             tokens_per_s=clock.tokens_per_s,
-            val_loss=val_loss,
+            **losses._asdict(),
+            long_steps=module.long_steps,
             unigram_loss=self._baseline_loss,
             params=self.recipe.params,
             recipe_name=self.recipe.name,
             recipe_hash=recipe_hash(self.recipe.model_dump(mode="json")),
             data_fingerprint=self.corpus.fingerprint,
             continued_from=config.continued_from,
-            parent_val_loss=parent_loss,
             ended_early=clock.ending_from is not None,
         )

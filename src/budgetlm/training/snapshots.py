@@ -64,6 +64,7 @@ class SnapshotCallback(Callback):
         with replacing(folder / runs.WEIGHTS) as path:
             path.write_bytes(save(self.module.model.state_dict()))
         write_stored(folder / runs.SNAPSHOT, Snapshot(taken=TrainedSoFar.on(self.module.clock)))
+        runs.Run(self.run).copy_hf_tokenizer(folder)
         for name in runs.RECIPE, runs.TOKENIZER, runs.ENVIRONMENT, runs.CONFIG:
             with replacing(folder / name) as path:
                 shutil.copyfile(self.run / name, path)

@@ -47,6 +47,17 @@ class TrainingStep:
         stream.device = hardware.device
         tables = self._token_tables() if hardware.device.type == "cpu" else []
         self.passes, self.workers = Passes(model, self.losses, hardware, tables), Workers()
+        self.is_long = False
+        self._short = recipe, stream, first_index
+
+    def use_long_sequences(self, long: bool) -> None:
+        """Enter or leave the recipe's long phase. Sequences are counted in the length in use."""
+        recipe, stream, first_index = self._short
+        if long:
+            first_index = first_index * recipe.model.length // recipe.model.longest
+            recipe = recipe.long_phase
+            stream = stream.resized(recipe.model.length, recipe.batch.size)
+        self.is_long, self.recipe, self.stream, self.first_index = long, recipe, stream, first_index
 
     @classmethod
     def for_timing(

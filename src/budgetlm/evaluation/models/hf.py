@@ -14,11 +14,12 @@ from budgetlm.errors import UserError
 from budgetlm.evaluation.estimate import ModelSize
 from budgetlm.evaluation.finetune.batches import Batch
 from budgetlm.evaluation.models.base import Backbone, EvalModel, Outputs, model_hash
-from budgetlm.evaluation.models.hf_errors import loading
 from budgetlm.evaluation.models.pretraining_heads import load_scorer
 from budgetlm.evaluation.results import ModelInfo
 from budgetlm.evaluation.tasks.suites import Task
+from budgetlm.io.hf_errors import loading
 from budgetlm.io.logs import quiet_transformers
+from budgetlm.objective.adapted_model import longest_input
 from budgetlm.objective.scorers import SentenceScorer
 from budgetlm.runtime.graphs import can_capture
 from budgetlm.runtime.private_apis import finish_bert_at_first_token
@@ -197,9 +198,6 @@ def _require_encoder(name: str, model: Any) -> None:
 
 
 def _longest_input(model: Any, tokenizer_limit: int) -> int | None:
-    positions = getattr(model.config, "max_position_embeddings", None) or _NO_LIMIT
-    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    if (padding := getattr(table, "padding_idx", None)) is not None:
-        positions -= padding + 1  # RoBERTa counts positions from just after its padding id
+    positions = longest_input(model) or _NO_LIMIT
     longest = min(limit for limit in (positions, tokenizer_limit) if limit > 0)
     return int(longest) if longest < _NO_LIMIT else None

@@ -10,6 +10,7 @@ from budgetlm.evaluation.saved import TASK
 from budgetlm.evaluation.tasks.suites import Task
 from budgetlm.recipe.files import Overrides, shipped_recipes
 from budgetlm.runs import is_run, load_run
+from budgetlm.runs.pretrained import is_adapted
 
 
 def open_model(
@@ -41,6 +42,10 @@ def open_model(
         raise UserError(f"--set and --tokenizer apply to a recipe, and {name} is not one.")
     if is_run(path):
         run = load_run(path)
+        if is_adapted(run.recipe):
+            from budgetlm.evaluation.models.adapted import AdaptedRunModel  # slow to import
+
+            return AdaptedRunModel(run, untrained)
         return NativeModel(run.recipe, run.tokenizer, None if untrained else run)
     _require_transformers_model(name, path)
     head = finished_for[0].kind.transformers_class if finished_for else None

@@ -8,7 +8,7 @@ import transformers
 from torch import Tensor
 
 from budgetlm.errors import UserError
-from budgetlm.evaluation.models.hf_errors import loading
+from budgetlm.io.hf_errors import loading
 from budgetlm.model.site import pick
 from budgetlm.objective.scorers import (
     CausalLikelihood,

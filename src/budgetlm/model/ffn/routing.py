@@ -45,7 +45,7 @@ class RoutedFFN(nn.Module):
     def __init__(self, site: BuildContext, spec: RoutedKind, top: int, units: int) -> None:
         super().__init__()
         self.experts, self.top = spec.experts, top
-        self.length, self.causal = site.length, site.causal
+        self.length, self.causal = site.short_length or site.length, site.causal
         self.capacity, self.eval_capacity = spec.capacity, spec.eval_capacity
         self.balance, self.jitter = spec.balance, spec.jitter
         self.activation = ACTIVATIONS[spec.activation]

@@ -66,6 +66,9 @@ class SelfAttention(nn.Module):
 
     def heads(self, x: Tensor, context: ForwardContext, positions: Tensor | None) -> Tensor:
         """Return each head's output: (batch, queries, heads, head_dim)."""
+        if positions is not None and self.weighing.uses_bands(context, x.shape[1]):
+            everywhere = self.heads(x, context, None).flatten(2)
+            return pick(everywhere, positions).unflatten(-1, self.head_shape)
         query = self.query(pick(x, positions)).unflatten(-1, self.head_shape)
         key, value = self.key_value(x).unflatten(-1, (2, *self.head_shape)).unbind(2)
         rotation = context.rotation

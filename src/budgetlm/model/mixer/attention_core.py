@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from budgetlm.model.mixer.banded import banded_attention, bands_pay
 from budgetlm.model.position.base import distances_in
 from budgetlm.model.site import BuildContext, ForwardContext
 
@@ -38,6 +39,9 @@ class AttentionCore(nn.Module):
         positions: Tensor | None,
     ) -> Tensor:
         context = self._with_causality(context)
+        dropout = self.dropout if self.training else 0.0
+        if positions is None and self.uses_bands(context, key.shape[2]):
+            return banded_attention(query, key, value, context.mask, context.bias, dropout)
         length, bias, mask = key.shape[2], self._bias(context, positions), context.mask
         whole = mask.attention_mask is None and not mask.is_local
         triangular = mask.causal and whole and positions is None and bias is None
@@ -51,10 +55,14 @@ class AttentionCore(nn.Module):
         attn_mask = None if triangular else context.visible(length, key.device, positions)
         if bias is not None:
             attn_mask = _hidden(bias.to(query.dtype), attn_mask)
-        dropout = self.dropout if self.training else 0.0
         return F.scaled_dot_product_attention(
             query, key, value, attn_mask, dropout, is_causal=triangular
         )
+
+    def uses_bands(self, context: ForwardContext, length: int) -> bool:
+        """Say whether a window's linear form applies. It needs a query at every position."""
+        plain = self.relation is None and context.stride == 1
+        return plain and bands_pay(context.mask.window, length)
 
     def by_logits(
         self,

@@ -16,7 +16,7 @@ from budgetlm.model.site import BuildContext, ForwardContext, normal_parameter, 
 class Synthesizer(MixerKind):
     """Attention whose logits compare no pair of tokens (Tay et al., arXiv:2005.00743).
 
-    It has a logit for each position, so sequences cannot be longer than `model.length`. As in
+    It has a logit for each position, so sequences cannot be longer than in training. As in
     Narang et al., the dense form's first layer is the query's matrix, and all heads share its
     second.
     """

@@ -10,7 +10,7 @@ from budgetlm.model.site import BuildContext
 class Learned(PositionKind):
     """One learned vector per position (Devlin et al., arXiv:1810.04805).
 
-    BERT keeps 512 of them; this keeps `model.length`, since no others would be trained.
+    BERT keeps 512 of them; this keeps only as many as training's longest sequences need.
     """
 
     kind: Literal["learned"] = "learned"

@@ -37,3 +37,8 @@ def refuse_overrides(model: "ModelSpec") -> None:
             f"a {model.stack.kind} stack reuses one block, so model.layers cannot change some; "
             "set model.mixer or model.ffn instead, and model.layers = []"
         )
+    if model.global_every:
+        raise ValueError(
+            f"a {model.stack.kind} stack reuses one block, so all layers have one window; set "
+            "model.global_every = 0"
+        )
