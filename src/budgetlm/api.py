@@ -40,6 +40,10 @@ def evaluate(
     text_columns: str | Sequence[str] | None = None,
     label_column: str = "label",
     label_type: str = "auto",
+    label_separator: str | None = None,
+    metric: str | None = None,
+    class_weights: bool | None = None,
+    windows: bool | None = None,
     encoding: str = "utf-8",
     save: str | Path | None = None,
     out: str | Path | None = None,
@@ -56,7 +60,7 @@ def evaluate(
 ) -> Evaluated:
     """Fine-tune and score a run, a transformers encoder, or with `untrained` a recipe.
 
-    The options are those of `budgetlm eval`. `data` is a folder with a suite's files, or a table
+    The options are those of `budgetlm eval`. `data` is a folder with a suite's files, or a file
     that holds a task of your own. `seeds`, `epochs`, `lr`, `batch_size`, `max_length` and
     `max_train_rows` replace the protocol's settings, and so does any other field of `Settings`
     that is given as a keyword, such as `dropout`.

@@ -157,10 +157,11 @@ def test_predict_from_arguments_and_from_a_table(run, tmp_path):
     arguments = ["predict", "model", "--data", "new.csv", "--out", "out.csv"]
     assert invoke(*arguments).exit_code == 0
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
-        written = [row[:3] for row in csv.reader(file)]
+        written = [row[:4] for row in csv.reader(file)]
     assert written == [
-        ["line", "text", "prediction"],
-        ["2", rows[0][0], "-1"],
-        ["4", f"'={rows[1][0]}", "'=cold"],
+        ["line", "id", "text", "prediction"],
+        ["2", "1", rows[0][0], "-1"],
+        ["3", "2", "", ""],
+        ["4", "3", f"'={rows[1][0]}", "'=cold"],
     ]
     assert "already exists" in str(invoke(*arguments).exception)

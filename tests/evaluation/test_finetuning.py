@@ -141,6 +141,6 @@ def test_a_protocol_changes_only_with_its_version():
         ("superglue", 1): "dc75cfd4dddd5df0",
         ("squad", 1): "89176cd4d3fcd274",
         ("cogs", 1): "429548868db7b08a",
-        ("own", 1): "4bf53ce061fb9342",
-        ("own-tiny", 1): "607fc360f7f7d526",
+        ("own", 2): "ccaca4eb46821bb6",
+        ("own-tiny", 2): "01f0aef1dbeb287a",
     }

@@ -53,7 +53,7 @@ def test_what_labels_mean(texts, label_type, classes):
         (["good", "bad"], "number", "'good' is not a plain number"),
         ([f"id{n}" for n in range(50)], "auto", "50 different labels"),
         ([f"id{n}" for n in range(1001)], "classes", "the limit is 1,000"),
-        (["a", "b"], "span", "Choose from: auto, classes, number"),
+        (["a", "b"], "span", "Choose from: auto, classes, entities"),
     ],
 )
 def test_doubtful_labels_are_refused(texts, label_type, message):

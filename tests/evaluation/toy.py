@@ -163,6 +163,27 @@ def write_table(path, rows, header=("text", "label"), **dialect):
     return path
 
 
+def tagged(count, seed=0):
+    """Sentences as words and tags. A colour and the "apple" after it are an entity."""
+    for number, (text, _) in enumerate(sentences(count, 3, seed)):
+        before, words = ["The", "sun", "is"][: number % 4], text.replace("apple", "sky").split()
+        words[2] = "apple"
+        tags = ["O"] * (len(before) + 1) + ["B-THING", "I-THING"] + ["O"] * (len(words) - 3)
+        yield before + words, tags
+
+
+def write_conll(path, rows, between="\t"):
+    lines = ("".join(f"{w}{between}{t}\n" for w, t in zip(*row, strict=True)) for row in rows)
+    path.write_text("\n".join(lines), encoding="utf-8")
+    return path
+
+
+def with_two_labels(count, seed=0):
+    """Each text's labels are its colour, and `sunny` if it has the sun."""
+    for text, label in sentences(count, 3, seed):
+        yield text, [COLOURS[label], *["sunny"] * (" sun " in text)]
+
+
 def word_tokenizer():
     tokenizer = Tokenizer(models.WordLevel({w: n for n, w in enumerate(WORDS)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()

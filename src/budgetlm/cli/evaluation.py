@@ -43,7 +43,7 @@ def evaluate(
     ] = None,
     data: Annotated[
         Path | None,
-        typer.Option(help="A folder with the suite's files, or a labelled table of your own."),
+        typer.Option(help="A folder with the suite's files, or your own table or CoNLL file."),
     ] = None,
     protocol: Annotated[
         str | None, typer.Option(help="The named fine-tuning settings (default: the suite's own).")
@@ -83,8 +83,25 @@ def evaluate(
     text_columns: TextColumns = None,
     label_column: Annotated[str, typer.Option(help="A table's label column.")] = "label",
     label_type: Annotated[
-        str, typer.Option(help="What a table's labels are: auto, classes or number.")
+        str,
+        typer.Option(help="One of auto, classes, number, labels, entities and tagging."),
     ] = "auto",
+    label_separator: Annotated[
+        str | None, typer.Option(help="What stands between a row's labels, if it has several.")
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="The score for your own task, such as macro_f1.")
+    ] = None,
+    class_weights: Annotated[
+        bool | None, typer.Option("--class-weights", help="Weigh rare classes up in the loss.")
+    ] = None,
+    windows: Annotated[
+        bool | None,
+        typer.Option(
+            "--windows/--no-windows",
+            help="Classify your own long texts in windows, which is the default, or cut them.",
+        ),
+    ] = None,
     encoding: Encoding = "utf-8",
     save: Annotated[
         Path | None, typer.Option(help="A new folder for the model fine-tuned on your table.")
@@ -138,8 +155,14 @@ def evaluate(
         _print_evaluation(error.result, as_json)
         raise
     _print_evaluation(result, as_json)
-    if result.failed:
+    if result.failed or _saved_collapsed(result):
         raise typer.Exit(1)
+
+
+def _saved_collapsed(result: "Evaluated") -> bool:
+    """Say whether the model that was saved collapsed. An untrained baseline is expected to."""
+    is_meant = result.saved_model is not None and result.model.kind != "untrained"
+    return is_meant and any(0 in task.collapsed_seeds for task in result.tasks.values())
 
 
 def _print_evaluation(result: "Evaluated", as_json: bool) -> None:
@@ -152,8 +175,10 @@ def _print_evaluation(result: "Evaluated", as_json: bool) -> None:
     print(f"Result: {result.file}")
     if result.archive:
         print(f"Test answers: {result.archive}")
-    if result.saved_model:
-        print(f"Next: budgetlm predict {shlex.quote(str(result.saved_model))} --data TABLE")
+    if result.saved_model and not _saved_collapsed(result):
+        model = shlex.quote(str(result.saved_model))
+        print(f"Next: budgetlm predict {model} --data TABLE")
+        print(f"  or: budgetlm export {model} --out DIR")
     if result.submitted:
         print(f"Submitted: {result.submitted}")
 
@@ -196,11 +221,24 @@ def predict(
         _print_predictions(predictions)
 
 
+def _is_span(answer: object) -> bool:
+    return isinstance(answer, dict) and {"start", "end", "text", "label", "probability"} <= {
+        *answer
+    }
+
+
 def _print_predictions(predictions: "list[Prediction]") -> None:
     from budgetlm.io.text import plain
 
     for each in predictions:
+        if isinstance(each.label, list) and each.label and _is_span(each.label[0]):
+            print(plain(each.texts[0][:100]))
+            for span in each.label:
+                place = f"  {span['start']}-{span['end']}"
+                sureness = f"{span['probability']:.3f}"
+                print(place, plain(span["label"]), sureness, plain(span["text"]), sep="\t")
+            continue
         answer = f"{each.label:.6g}" if isinstance(each.label, float) else plain(each.label_text)
-        if each.probabilities:
+        if each.probabilities and not isinstance(each.label, list):
             answer += f"\t{max(each.probabilities.values()):.3f}"
         print(answer, *(plain(text[:100]) for text in each.texts), sep="\t")

@@ -12,6 +12,7 @@ from budgetlm import __version__
 from budgetlm.errors import UserError, first_line
 from budgetlm.evaluation import results, saved
 from budgetlm.evaluation.config import EvalConfig
+from budgetlm.evaluation.diagnosis_text import collapse_advice
 from budgetlm.evaluation.estimate import cost_of
 from budgetlm.evaluation.models.base import EvalModel
 from budgetlm.evaluation.models.loader import open_model
@@ -131,6 +132,10 @@ class _EvalSession:
         if archive:
             write_archive(archive, test_answers)
         saved_model = None if self.failed else save
+        for task in evaluation.tasks.values() if saved_model and not config.untrained else ():
+            if 0 in task.collapsed_seeds:
+                can_weigh = self.workload.tasks[0].kind.takes_class_weights
+                log.warning("%s", collapse_advice(self.protocol.settings, can_weigh))
         return Evaluated(
             **evaluation.model_dump(), file=file, saved_model=saved_model, archive=archive
         )
@@ -157,6 +162,7 @@ class _EvalSession:
         identity = [self.eval_model.info.fingerprint, self.protocol.hash, self.hardware.precision]
         identity += [content_hash([t.name, t.classes, t.text_columns]) for t in self.workload.tasks]
         identity += [data.fingerprint(split) for data in loaded for split in data.scored]
+        identity += [self.config.metric] if self.config.metric else []
         stem = f"{self.workload.title}-{self.protocol.name}-{content_hash(identity)[:8]}"
         return f"untrained-{stem}" if self.config.untrained else stem
 

@@ -24,12 +24,26 @@ def majority_answers(train: Sequence[Example], scored: Sequence[Example]) -> lis
 def tfidf_answers(
     model: Any, train: Sequence[Example], scored: Sequence[Example]
 ) -> list[Any] | None:
-    """Fit a scikit-learn model to TF-IDF vectors and answer, or return None if it cannot learn.
+    """Fit a scikit-learn model to TF-IDF vectors and answer, or return None if it cannot learn."""
+    if (features := tfidf_features(train, scored)) is None:
+        return None
+    return model.fit(features[0], [each.label for each in train]).predict(features[1]).tolist()
+
+
+def linear_svm(weighted: bool) -> Any:
+    """Make the classifier for a user's task. It needs fewer rows than a logistic regression."""
+    from sklearn.svm import LinearSVC
+
+    return LinearSVC(class_weight="balanced" if weighted else None, random_state=0, max_iter=5000)
+
+
+def tfidf_features(train: Sequence[Example], scored: Sequence[Example]) -> tuple[Any, Any] | None:
+    """Return the TF-IDF vectors of both, or None if there is nothing to learn.
 
     One text gives its words and its character n-grams. A pair gives the cosine, product and
     absolute difference of the two texts' character n-grams. These did best on held-out rows.
     """
-    # scikit-learn takes a second to import, and only the small suites need it.
+    # scikit-learn takes a second to import, and most suites do not need it.
     from scipy import sparse
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.pipeline import make_union
@@ -52,4 +66,4 @@ def tfidf_answers(
         cosine = sparse.csr_array(product.sum(1))
         return sparse.hstack([_COSINE_WEIGHT * cosine, product, abs(first - second)], "csr")
 
-    return model.fit(features(train), labels).predict(features(scored)).tolist()
+    return features(train), features(scored)

@@ -13,7 +13,9 @@ from budgetlm.spec import Spec
 
 HOME = Path(budgetlm.__file__).parent
 OURS = ("evaluation", "model", "objective", "data/tokenizer.py")
-ONLY_REPORTING = {f"evaluation/{name}.py" for name in ("estimate", "progress", "table")}
+ONLY_REPORTING = {
+    f"evaluation/{name}.py" for name in ("estimate", "progress", "table", "diagnosis_text")
+}
 LIBRARIES = ("tokenizers", "torch", "transformers")
 _NOT_PLUG_INS = {"budgetlm", "pydantic", *LIBRARIES, *sys.stdlib_module_names}
 

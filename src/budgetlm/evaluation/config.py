@@ -41,6 +41,8 @@ class EvalConfig:
     text_columns: Sequence[str] = ()
     label_column: str = "label"
     label_type: str = "auto"
+    label_separator: str | None = None
+    metric: str | None = None
     encoding: str = "utf-8"
     out: Path | None = None
     save: Path | None = None

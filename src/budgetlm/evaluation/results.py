@@ -70,6 +70,10 @@ class Settings(Spec):
     """Whether the model is told which text of a pair each token belongs to."""
     always_pairs: Annotated[bool, unstored(False)] = False
     """Whether a single text is paired with an empty one: `[CLS] text [SEP] [SEP]`."""
+    windows: Annotated[bool, unstored(False)] = False
+    """Whether a text that is too long for a classifier is read in windows, and not cut."""
+    class_weights: Annotated[bool, unstored(False)] = False
+    """Whether the loss weighs rare classes up."""
 
     def rates(self, width: int) -> list[float]:
         """Return the peak learning rates to try on a model of this width."""
@@ -104,6 +108,45 @@ class RateTrial(Spec):
     """The peak learning rate."""
     score: Score
     """The score on the rows held out of the training split."""
+
+
+class ClassScore(Spec):
+    """The scores, out of 100, on one class."""
+
+    precision: Score
+    """The share of the answers of this class that are right."""
+    recall: Score
+    """The share of this class's cases that are found."""
+    f1: Score
+    """The harmonic mean of the two."""
+    count: int
+    """How many of the scored rows, words or entities have this class."""
+
+
+class Lead(Spec):
+    """How far a model is ahead of a baseline that learnt from the same rows."""
+
+    baseline: Literal["tfidf", "majority"]
+    """TF-IDF, where the kind of task has it."""
+    baseline_score: Score
+    """The baseline's score."""
+    points: float
+    """The model's score less the baseline's."""
+    ci: float | None
+    """Half of the 95% interval of `points`, over the scored rows. None if there are under 10."""
+
+
+class Diagnosis(Spec):
+    """How the first seed's model, which is the one saved, does on a task of your own."""
+
+    metrics: dict[str, Score]
+    """Each of the task's metrics."""
+    classes: dict[str, ClassScore]
+    """The scores on each class, by its name."""
+    confusion: dict[str, dict[str, int]]
+    """For each right class, how often each was given. The name "" stands for no entity."""
+    lead: Lead | None
+    """The comparison with a baseline, if there is one."""
 
 
 class TaskResult(Spec):
@@ -156,6 +199,12 @@ class TaskResult(Spec):
     It is left out if no optional path was tried."""
     path_trials: Annotated[list[Outcome], unstored([])] = Field(default=[])
     """How each optional path did against the plain one, when it was last tried."""
+    cut_rows: Annotated[int, Field(ge=0), unstored(0)] = 0
+    """How many of the task's training and scored rows were too long to be read whole."""
+    windowed_rows: Annotated[int, Field(ge=0), unstored(0)] = 0
+    """How many were read in several windows."""
+    diagnosis: Annotated[Diagnosis | None, unstored(None)] = None
+    """Only for a task of your own."""
 
 
 class ModelInfo(Spec):

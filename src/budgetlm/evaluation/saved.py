@@ -16,9 +16,20 @@ from budgetlm.evaluation.models.native import NativeBackbone
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.suites import Task
 from budgetlm.io.files import read_stored, write_stored
-from budgetlm.spec import Count, Stored, unstored
+from budgetlm.spec import Count, Spec, Stored, unstored
 
 TASK, _HEAD, _ENCODER = "task.json", "head.safetensors", "encoder"
+_FILES = {TASK, _HEAD, _ENCODER, FILE_NAME}
+
+
+class Record(Spec):
+    """What the model was fine-tuned from, and how it scored."""
+
+    started_from: str
+    trained_rows: int
+    scored_rows: int
+    metrics: dict[str, float]
+    collapsed: bool
 
 
 class SavedTask(Stored):
@@ -40,6 +51,11 @@ class SavedTask(Stored):
     """The kind of task. It is left out where `classes` implies it."""
     other_fitted: Annotated[dict[str, JsonValue], unstored({})] = Field(default={})
     """What `TaskKind.fit` returned besides `centre` and `scale`."""
+    record: Annotated[Record | None, unstored(None)] = None
+
+    @property
+    def collapsed(self) -> bool:
+        return self.record is not None and self.record.collapsed
 
     @property
     def kind_name(self) -> str:
@@ -55,6 +71,10 @@ def _implied_kind(has_classes: bool) -> str:
     return "classes" if has_classes else "number"
 
 
+def is_task_model(folder: Path) -> bool:
+    return (folder / TASK).is_file()
+
+
 def read_task(folder: Path) -> SavedTask:
     """Read a saved model's description, or say how to make such a model."""
     if not (folder / TASK).is_file():
@@ -66,11 +86,17 @@ def read_task(folder: Path) -> SavedTask:
 
 
 def is_saved(folder: Path, key: str) -> bool:
-    """Return whether `folder` holds this very model. Anything else there is refused, and kept."""
+    """Return whether `folder` holds this very model. Anything else there is refused, and kept.
+
+    A collapsed model is the exception: the next attempt replaces it.
+    """
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return False
-    if (folder / TASK).is_file() and read_task(folder).key == key:
-        return True
+    if (folder / TASK).is_file():
+        if (task := read_task(folder)).key == key:
+            return True
+        if task.collapsed and {path.name for path in folder.iterdir()} <= _FILES:
+            return False
     raise UserError(f"{folder} already holds something else. Give --save a new or empty folder.")
 
 
@@ -89,6 +115,7 @@ def save(
     settings: Settings,
     pad_id: int,
     key: str,
+    record: Record | None = None,
 ) -> None:
     """Write the model to a new or empty folder, which is filled only once all of it is written."""
     fitted = dict(adapter.fitted)
@@ -106,6 +133,7 @@ def save(
         scale=scale,
         kind=None if task.kind_name == _implied_kind(bool(task.classes)) else task.kind_name,
         other_fitted=fitted,
+        record=record,
     )
     folder = folder.resolve()
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
@@ -115,7 +143,9 @@ def save(
         save_model(model.head, str(partial / _HEAD))
         adapter.tokenizer.save(str(partial / FILE_NAME))
         write_stored(partial / TASK, description)
-        if folder.is_dir():
+        if (folder / TASK).is_file() and read_task(folder).collapsed:
+            folder.rename(Path(scratch) / "collapsed")
+        elif folder.is_dir():
             folder.rmdir()
         partial.rename(folder)
 

@@ -7,7 +7,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from budgetlm.evaluation.results import FINE_TUNING, RateTrial, Score, TaskResult, task_score
+from budgetlm.evaluation.results import (
+    FINE_TUNING,
+    Diagnosis,
+    RateTrial,
+    Score,
+    TaskResult,
+    task_score,
+)
 from budgetlm.evaluation.tasks.data import TaskData
 from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.evaluation.tasks.suites import Task
@@ -39,6 +46,9 @@ class SeedResult(Stored):
     """The hash of the code that made it. Other code runs the seed again."""
     step_path: Annotated[str, unstored("plain")] = "plain"
     path_trials: Annotated[list[Outcome], unstored([])] = Field(default=[])
+    cut_rows: Annotated[int, unstored(0)] = 0
+    windowed_rows: Annotated[int, unstored(0)] = 0
+    diagnosis: Annotated[Diagnosis | None, unstored(None)] = None
 
 
 def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> SplitScore:
@@ -56,8 +66,13 @@ def score(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> Sp
         score=_headline(task, found),
         metrics=found,
         categories=categories if len(categories) > 1 else {},
-        collapsed=task.kind.is_collapsed(answers),
+        collapsed=task.kind.is_collapsed(answers) and not _is_uniform(task, examples),
     )
+
+
+def _is_uniform(task: Task, examples: Sequence[Example]) -> bool:
+    """Say whether a user's rows all have one label, so that one answer to all may be right."""
+    return task.is_custom and task.kind.is_collapsed([each.label for each in examples])
 
 
 def task_results(
@@ -66,6 +81,9 @@ def task_results(
     """Return each scored split's result by its reported name. `trained` is the rows used."""
     task, train = data.task, data.train.examples
     results, tried = {}, [each.path_trials for each in seed_results if each.path_trials]
+    first = seed_results[0]
+    lead = first.diagnosis.lead if first.diagnosis else None
+    own_tfidf = lead.baseline_score if lead and lead.baseline == "tfidf" else None
     for split in task.scored:
         rows, seeds = data.scored[split.name], [each.splits[split.name] for each in seed_results]
         scores = [seed.score for seed in seeds]
@@ -82,10 +100,10 @@ def task_results(
             metrics=_medians([seed.metrics for seed in seeds]),
             categories=_medians([seed.categories for seed in seeds]),
             majority=_baseline(task, rows.examples, majority),
-            tfidf=_baseline(task, rows.examples, tfidf),
-            method=seed_results[0].method,
-            lr=seed_results[0].lr,
-            rate_trials=seed_results[0].rate_trials,
+            tfidf=_baseline(task, rows.examples, tfidf) if with_tfidf else own_tfidf,
+            method=first.method,
+            lr=first.lr,
+            rate_trials=first.rate_trials,
             averaged=split.averaged,
             split=split.name,
             fingerprint=data.fingerprint(split.name),
@@ -97,6 +115,9 @@ def task_results(
             seconds=round(sum(each.seconds for each in seed_results), 2),
             step_paths=[each.step_path for each in seed_results] if tried else [],
             path_trials=tried[-1] if tried else [],
+            cut_rows=first.cut_rows,
+            windowed_rows=first.windowed_rows,
+            diagnosis=first.diagnosis,
         )
     return results
 
@@ -114,5 +135,11 @@ def _medians(seeds: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: median(seed[name] for seed in seeds) for name in seeds[0]}
 
 
+def headline_of(task: Task, examples: Sequence[Example], answers: Sequence[Any]) -> float:
+    """Compute only the task's own score."""
+    labels, groups = [each.label for each in examples], [each.group for each in examples]
+    return _headline(task, task.kind.compute(task.metric.split("+"), answers, labels, groups))
+
+
 def _baseline(task: Task, scored: Sequence[Example], answers: Sequence[Any] | None) -> float | None:
-    return None if answers is None else _headline(task, _metrics(task, scored, answers))
+    return None if answers is None else headline_of(task, scored, answers)

@@ -2,6 +2,7 @@
 
 from statistics import stdev
 
+from budgetlm.evaluation.diagnosis_text import diagnosis_lines
 from budgetlm.evaluation.results import FINE_TUNING, OWN, Evaluation, TaskResult
 
 _HEADER = ("task", "metric", "score", "sd", "range", "majority", "tf-idf", "trained", "scored", "")
@@ -25,6 +26,8 @@ def as_table(evaluation: Evaluation) -> str:
         rows.append(("average", "", f"{evaluation.average:.2f}"))
     lines = [title, *(_aligned(rows) if evaluation.tasks else ())]
     lines += [f"{name} failed: {cause}" for name, cause in evaluation.failed.items()]
+    for task in evaluation.tasks.values():
+        lines += diagnosis_lines(task, protocol.settings)
     if evaluation.failed:
         lines.append("There is no average, because a task failed.")
     elif evaluation.seeds_done:
@@ -42,6 +45,7 @@ def _row(name: str, task: TaskResult) -> tuple[str, ...]:
         f"collapsed in {len(task.collapsed_seeds)} of {len(task.scores)}": task.collapsed,
         "partial data": task.complete is False,
         f"{task.skipped_rows:,} skipped": task.skipped_rows,
+        f"{task.cut_rows:,} cut": task.cut_rows,
         "not averaged": not task.averaged,
     }
     return (

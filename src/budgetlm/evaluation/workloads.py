@@ -63,6 +63,10 @@ class SuiteWorkload(Workload):
             text_column=config.text_columns,
             label_column=config.label_column != "label",
             label_type=config.label_type != "auto",
+            label_separator=config.label_separator,
+            metric=config.metric,
+            class_weights=self._protocol.settings.class_weights,
+            windows=config.changes.get("windows"),
         )
         if config.tasks is None and not config.trains and len(suite.tasks) > 1:
             raise UserError("With --epochs 0, name the task that the model knows: --tasks sst2.")
@@ -120,8 +124,11 @@ class CustomWorkload(Workload):
         if not config.trains:
             _refuse("--epochs 0", save=config.save)
         layout = config.text_columns, config.label_column, config.label_type, config.encoding
-        self.data = load_custom(CustomTask(file, config.validation, *layout), config.trains)
+        source = CustomTask(file, config.validation, *layout, config.label_separator)
+        self.data = load_custom(source, config.trains, config.metric)
         task = self.data.task
+        if not task.kind.takes_class_weights:
+            _refuse("a task without classes", class_weights=config.changes.get("class_weights"))
         self.tasks, self.title = [task], task.name
         if not task.kind.is_fine_tuned:
             _refuse("a task that is never fine-tuned", save=config.save)

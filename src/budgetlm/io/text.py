@@ -21,8 +21,17 @@ def markdown(text: object) -> str:
 
 def spreadsheet(text: str) -> str:
     """Escape a CSV cell so that a spreadsheet shows it instead of evaluating it."""
+    return _guarded(plain(text))
+
+
+def without_formulas(text: str) -> str:
+    """Like `spreadsheet`, but keep a number a number, and every character as it is."""
+    return text if re.fullmatch(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", text) else _guarded(text)
+
+
+def _guarded(text: str) -> str:
     # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
-    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", plain(text))
+    return re.sub(r"(^|;)(?=[\s\"\0]*[=+\-@])", r"\1'", text)
 
 
 def csv_text(lines: Iterable[Iterable[object]]) -> str:

@@ -1,24 +1,50 @@
 """Parquet files, and the Arrow files that `datasets` writes with `save_to_disk`."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from io import RawIOBase
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from budgetlm.data.readers.columns import TableRow, locate
+from budgetlm.data.readers.columns import TableRow, WholeTable, locate
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.textfiles import format_suffix
 from budgetlm.errors import UserError
 
 
 def names(path: Path, encoding: str) -> list[str]:
+    return list(_schema(path).names)
+
+
+def _schema(path: Path) -> pa.Schema:
     with _opened(path) as file:
-        schema = pq.read_schema(file) if _is_parquet(path) else pa.ipc.open_stream(file).schema
-        return list(schema.names)
+        return pq.read_schema(file) if _is_parquet(path) else pa.ipc.open_stream(file).schema
+
+
+def class_names(path: Path, column: str) -> dict[str, str]:
+    """Return the name of each number in a column of lists, if `datasets` stored any."""
+    try:
+        feature = json.loads(_schema(path).metadata[b"huggingface"])["info"]["features"][column]
+        feature = feature[0] if isinstance(feature, list) else feature["feature"]
+        return {str(number): str(name) for number, name in enumerate(feature["names"])}
+    except (LookupError, TypeError, ValueError):
+        return {}
+
+
+def whole(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> WholeTable:
+    def found() -> Iterator[Sequence[Any]]:
+        with _opened(path) as file:
+            is_parquet = _is_parquet(path)
+            for batch in (
+                open_parquet(file).iter_batches(256) if is_parquet else pa.ipc.open_stream(file)
+            ):
+                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+    return WholeTable(names(path, encoding), enumerate(map(list, found()), 1))
 
 
 def rows(
@@ -97,6 +123,6 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
         with path.open("rb") as file:
             yield file
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, pa.ArrowException, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or incomplete ({error})"
         raise UserError(f"Cannot read {path}: {cause}.") from None

@@ -1,8 +1,10 @@
 """Find wanted columns among a table's names, whatever their case and surrounding spaces."""
 
-from collections.abc import Sequence
+import base64
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from budgetlm.errors import UserError
 
@@ -13,6 +15,27 @@ class TableRow(NamedTuple):
     line: int
     """Where the row starts, from 1. In parquet and Arrow files, the row's number."""
     cells: tuple[str, ...]
+
+
+class WholeTable(NamedTuple):
+    """Every column of a table."""
+
+    names: list[str]
+    rows: Iterator[tuple[int, list[Any]]]
+    """Each row's line, and a value for each name. JSON and parquet give more than text."""
+
+
+class NumberText(str):
+    """A number from JSON, as it was spelt."""
+
+
+def cell_text(value: Any) -> str:
+    """Write a value of a `WholeTable` as text. A missing one is empty."""
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=cell_text)
+    return "" if value is None else str(value)
 
 
 class MissingColumn(UserError):

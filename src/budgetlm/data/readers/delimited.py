@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from budgetlm.data.readers.columns import TableRow, locate, matches
+from budgetlm.data.readers.columns import TableRow, WholeTable, locate, matches
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.textfiles import MAX_RECORD_CHARS, format_suffix, read_lines
 
@@ -32,9 +32,23 @@ def names(path: Path, encoding: str) -> list[str]:
 
 def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> Iterator[TableRow]:
     header = _header(path, encoding, columns)
-    if not header.names:
-        return
-    places = locate(path, columns, header.names)
+    if header.names:
+        places = locate(path, columns, header.names)
+        for line, cells in _rows(path, header, places, encoding, skipped):
+            yield TableRow(line, tuple(cells[place] for place in places))
+
+
+def whole(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> WholeTable:
+    header = _header(path, encoding, columns)
+    if not (width := len(header.names)):
+        return WholeTable([], iter(()))
+    found = _rows(path, header, locate(path, columns, header.names), encoding, skipped)
+    return WholeTable(header.names, ((n, (cells + [""] * width)[:width]) for n, cells in found))
+
+
+def _rows(
+    path: Path, header: _Header, places: list[int], encoding: str, skipped: Skipped
+) -> Iterator[tuple[int, list[str]]]:
     width, needed = len(header.names), max(places, default=0) + 1
     lines = islice(read_lines(path, encoding), header.line - 1, None)
     # Under a header without a delimiter, a comma at the end of a row is part of its text.
@@ -47,7 +61,7 @@ def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) ->
         elif extent > width or len(cells) < needed:
             skipped.add(path, line, f"{len(cells)} cells, but the header has {width}")
         else:
-            yield TableRow(line, tuple(cells[place] for place in places))
+            yield line, cells
 
 
 def _extent(cells: Sequence[str]) -> int:

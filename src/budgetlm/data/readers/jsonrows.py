@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from budgetlm.data.readers.columns import MissingColumn, TableRow, matches
+from budgetlm.data.readers.columns import MissingColumn, NumberText, TableRow, WholeTable, matches
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.textfiles import (
     MAX_RECORD_CHARS,
@@ -21,7 +21,9 @@ from budgetlm.errors import UserError
 NAMES_WITHIN_RECORDS = 1000
 MAX_NESTING = 100
 # Numbers keep their spelling, so that 1.10 and 1.1 stay different labels.
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
+_DECODER = json.JSONDecoder(
+    parse_float=NumberText, parse_int=NumberText, parse_constant=NumberText, strict=False
+)
 _ARRAY_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 _NOT_SPACE = re.compile(r"\S")
 
@@ -49,6 +51,23 @@ def rows(
             skipped.add(path, line, str(reason))
         else:
             yield TableRow(line, cells)
+
+
+def whole(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> WholeTable:
+    """Without `columns`, only the keys of the first records are taken, which is quick."""
+    every = (record for _, record in _records(path, encoding, Skipped()))
+    keys = _keys(every if columns else _head(path, encoding)) or list(columns)
+
+    def found() -> Iterator[tuple[int, list[Any]]]:
+        for line, record in _records(path, encoding, skipped):
+            if isinstance(record, str) and len(columns) == 1:
+                record = {columns[0]: record}
+            if isinstance(record, dict):
+                yield line, [record.get(key) for key in keys]
+            else:
+                skipped.add(path, line, "not a JSON object")
+
+    return WholeTable(keys, found())
 
 
 def _head(path: Path, encoding: str) -> Iterator[Any]:
@@ -83,7 +102,7 @@ def _cell(record: dict[str, Any], column: str) -> str:
         value.encode()
     except UnicodeEncodeError:
         raise _Unusable(f"{column!r} holds half of a \\u surrogate pair") from None
-    return value
+    return str(value)
 
 
 def has_lines(path: Path, encoding: str) -> bool:

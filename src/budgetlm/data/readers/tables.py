@@ -9,8 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 from types import ModuleType
 
-from budgetlm.data.readers import columnar, delimited, jsonrows
-from budgetlm.data.readers.columns import MissingColumn, TableRow
+from budgetlm.data.readers import columnar, delimited, jsonrows, workbook
+from budgetlm.data.readers.columns import MissingColumn, TableRow, WholeTable
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.textfiles import format_suffix
 from budgetlm.errors import UserError
@@ -19,10 +19,12 @@ __all__ = [
     "MissingColumn",
     "Skipped",
     "TableRow",
+    "class_names",
     "column_names",
     "is_table",
     "read_table",
     "read_table_from",
+    "read_whole",
 ]
 
 READERS = {
@@ -33,6 +35,7 @@ READERS = {
     ".ndjson": jsonrows,
     ".parquet": columnar,
     ".arrow": columnar,
+    ".xlsx": workbook,
 }
 
 
@@ -64,6 +67,18 @@ def read_table_from(
     first = list(islice(rows, row, row + 1))
     skipped.count, skipped.examples = counted
     return chain(first, rows)
+
+
+def read_whole(
+    path: Path, columns: Sequence[str], *, encoding: str = "utf-8", skipped: Skipped
+) -> WholeTable:
+    """Read every column, with lists and numbers as they are. `columns` help to find the header."""
+    return _reader(path).whole(path, columns, encoding, skipped)
+
+
+def class_names(path: Path, column: str) -> dict[str, str]:
+    """Return the names that a file gives to the numbers in a column of lists, if it gives any."""
+    return columnar.class_names(path, column) if _reader(path) is columnar else {}
 
 
 def column_names(path: Path | str, encoding: str = "utf-8") -> list[str]:

@@ -17,7 +17,7 @@ from budgetlm.evaluation.tasks.examples import Example
 
 _TEXTS_AT_ONCE = 2048
 # The tokenizer reads a whole text before it truncates, so a book in one cell is cut first.
-_MOST_CHARS_PER_TOKEN = 32
+MOST_CHARS_PER_TOKEN = 32
 NEVER = -1e9
 """A logit that loses every softmax."""
 Labelled = tuple[Any, dict[str, float] | None]
@@ -35,7 +35,11 @@ class TaskAdapter(ABC):
     """What `TaskKind.fit` found in the training rows."""
     always_pairs: bool = field(default=False, init=False)
     """The protocol's setting. Only adapters that pool a whole text obey it."""
+    windows: bool = field(default=False, init=False)
+    """The protocol's setting, which the same adapters obey."""
 
+    strips: ClassVar[bool] = True
+    """Whether `predict` takes the spaces off a text's ends, as training does."""
     truncates: ClassVar[bool] = True
     """Whether an input is cut at `max_length`. If not, `encode` must split a longer one."""
 
@@ -67,11 +71,20 @@ class TaskAdapter(ABC):
         """Return the answers as `predict` shows them to a user."""
         return [(answer, None) for answer in self.answers(examples, items, readings)]
 
-    def tokenise(self, inputs: Sequence[tuple[str, ...]]) -> Iterator[Encoding]:
-        """Tokenise texts or pairs. Truncating takes tokens from the end of a pair's longer text."""
-        reach = self.max_length * _MOST_CHARS_PER_TOKEN
+    def is_cut(self, item: Item) -> bool:
+        """Say whether the item's example loses some of its text."""
+        return item.cut or (self.truncates and len(item) == self.max_length)
+
+    def tokenise(
+        self, inputs: Sequence[tuple[str, ...]], length: int | None = None
+    ) -> Iterator[Encoding]:
+        """Tokenise texts or pairs. Truncating takes tokens from the end of a pair's longer text.
+
+        It leaves `length` tokens, by default `max_length`.
+        """
+        reach = (length := length or self.max_length) * MOST_CHARS_PER_TOKEN
         if self.truncates:
-            self.tokenizer.enable_truncation(self.max_length, strategy="longest_first")
+            self.tokenizer.enable_truncation(length, strategy="longest_first")
         else:
             self.tokenizer.no_truncation()
         for start in range(0, len(inputs), _TEXTS_AT_ONCE):

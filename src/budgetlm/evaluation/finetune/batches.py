@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,7 +22,9 @@ class Item:
     sequences: tuple[np.ndarray, ...]
     """One sequence, or one for each choice. Each is (2, length): token ids, then segments."""
     target: np.ndarray
-    """A scalar, or an array of (length, fields) with the targets of each token."""
+    """A scalar, a vector, or an array of (length, fields) with the targets of each token."""
+    cut: bool = field(default=False, kw_only=True)
+    """Whether part of the example is in none of its items."""
 
     def __len__(self) -> int:
         return max(sequence.shape[1] for sequence in self.sequences)
@@ -57,7 +59,7 @@ def collate(items: Sequence[Item], pad_id: int, length: int | None = None) -> Ba
     for index, sequence in enumerate(sequences):
         filled = (index, slice(sequence.shape[1]))
         ids[filled], segments[filled], attention_mask[filled] = sequence[0], sequence[1], True
-    if items[0].target.ndim == 0:
+    if items[0].target.ndim < 2:
         targets = np.stack([item.target for item in items])
     else:
         targets = np.zeros((len(items), length, items[0].target.shape[1]), dtype=np.int64)

@@ -5,10 +5,13 @@ from budgetlm.evaluation.kinds.base import TaskKind
 from budgetlm.evaluation.kinds.choice import ChoiceKind
 from budgetlm.evaluation.kinds.classes import ClassesKind
 from budgetlm.evaluation.kinds.cogs_tags import CogsKind
+from budgetlm.evaluation.kinds.entities import EntitiesKind
+from budgetlm.evaluation.kinds.labels import LabelsKind
 from budgetlm.evaluation.kinds.minimal_pairs import MinimalPairsKind
 from budgetlm.evaluation.kinds.number import NumberKind
 from budgetlm.evaluation.kinds.spans import SpanKind
 from budgetlm.evaluation.kinds.word_probe import WordProbeKind
+from budgetlm.evaluation.kinds.word_tags import WordTagsKind
 
 KINDS: dict[str, TaskKind] = {}
 """The registered kinds by name. A user's file is offered to the last one first."""
@@ -38,3 +41,6 @@ register(SpanKind())
 register(CogsKind())
 register(WordProbeKind())
 register(MinimalPairsKind())
+register(LabelsKind())
+register(WordTagsKind())
+register(EntitiesKind())

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from budgetlm.evaluation.breakdown import Tally
 from budgetlm.evaluation.finetune.adapter import TaskAdapter
 from budgetlm.evaluation.models.base import EvalModel
 from budgetlm.evaluation.results import Settings
@@ -45,6 +46,8 @@ class TaskKind:
     """The `AutoModelFor...` class that loads a model already fine-tuned for this kind."""
     custom_metrics: ClassVar[tuple[str, ...]] = ()
     """The metrics for a user's own task, with its score first. Set it with `read_custom`."""
+    takes_class_weights: ClassVar[bool] = False
+    """Whether `fit` and the adapter obey the setting `class_weights`."""
 
     @property
     def is_fine_tuned(self) -> bool:
@@ -105,6 +108,10 @@ class TaskKind:
         """Return whether a model gave the same answer to all of several rows."""
         return len(predictions) > 1 and len(set(predictions)) == 1
 
+    def tally(self, task: Task, predictions: Values, references: Values) -> Tally | None:
+        """Count the answers by the names of their classes, if the kind has classes."""
+        return None
+
     def majority_answers(
         self, train: Sequence[Example], scored: Sequence[Example]
     ) -> Values | None:
@@ -114,6 +121,12 @@ class TaskKind:
     def tfidf_answers(self, train: Sequence[Example], scored: Sequence[Example]) -> Values | None:
         """Answer every row with a linear model on TF-IDF vectors, if the kind has one."""
         return None
+
+    def custom_tfidf_answers(
+        self, train: Sequence[Example], scored: Sequence[Example], weighted: bool
+    ) -> Values | None:
+        """The same for a user's own task, with class weights if the model has them."""
+        return self.tfidf_answers(train, scored)
 
 
 def are_constant(numbers: Sequence[float]) -> bool:

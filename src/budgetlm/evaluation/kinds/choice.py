@@ -29,6 +29,9 @@ class ChoiceAdapter(ClassesAdapter):
             for index, e in enumerate(examples)
         ]
 
+    def is_cut(self, item: Item) -> bool:
+        return len(item) == self.max_length
+
 
 class ChoiceKind(TaskKind):
     """A label is the index of the right choice."""

@@ -13,12 +13,15 @@ from torch import Tensor
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from budgetlm.evaluation import baselines
+from budgetlm.evaluation.breakdown import Tally, tally_classes
 from budgetlm.evaluation.finetune.adapter import Labelled
 from budgetlm.evaluation.finetune.batches import Batch, Item
 from budgetlm.evaluation.kinds.base import GroupedMetric, Metric, TaskKind, TransformersCall, Values
 from budgetlm.evaluation.kinds.pooled import PooledAdapter, require_outputs
+from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.custom_files import CustomRows, CustomTask
 from budgetlm.evaluation.tasks.examples import Example
+from budgetlm.evaluation.tasks.labels import counts_text
 from budgetlm.evaluation.tasks.suites import Task
 
 log = logging.getLogger(__name__)
@@ -33,8 +36,22 @@ class ClassesAdapter(PooledAdapter):
     def outputs(self) -> int:
         return len(self.classes)
 
+    def target(self, label: Any) -> np.ndarray:
+        """With class weights, it is the class and its weight."""
+        if weights := self.fitted.get("weights"):
+            return np.array([label, weights[label]], dtype=np.float32)
+        return super().target(label)
+
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        return F.cross_entropy(outputs.view(len(batch.targets), -1), batch.targets)
+        if batch.targets.ndim == 1:
+            return F.cross_entropy(outputs.view(len(batch.targets), -1), batch.targets)
+        labels, weights = batch.targets.unbind(1)
+        return (F.cross_entropy(outputs, labels.long(), reduction="none") * weights).mean()
+
+    def join(self, readings: np.ndarray) -> Any:
+        """Weigh each window by the odds of its best class, so that one sure window decides."""
+        best = readings.max(1).clip(max=1 - 1e-6)
+        return np.average(readings, axis=0, weights=best / (1 - best)).tolist()
 
     def read(self, outputs: Tensor, batch: Batch) -> list[Any]:
         return outputs.view(len(batch.targets), -1).softmax(1).tolist()
@@ -42,7 +59,7 @@ class ClassesAdapter(PooledAdapter):
     def answers(
         self, examples: Sequence[Example], items: Sequence[Item], readings: Sequence[Any]
     ) -> list[Any]:
-        return np.argmax(readings, axis=1).tolist()
+        return np.argmax(self.by_example(items, readings), axis=1).tolist()
 
     def predictions(
         self, examples: Sequence[Example], items: Sequence[Item], readings: Sequence[Any]
@@ -50,7 +67,7 @@ class ClassesAdapter(PooledAdapter):
         answers = self.answers(examples, items, readings)
         return [
             (self.classes[answer], dict(zip(self.classes, reading, strict=True)))
-            for answer, reading in zip(answers, readings, strict=True)
+            for answer, reading in zip(answers, self.by_example(items, readings), strict=True)
         ]
 
 
@@ -108,6 +125,7 @@ class ClassesKind(TaskKind):
     }
     grouped_metrics: ClassVar[Mapping[str, GroupedMetric]] = {"group_match": _group_match}
     custom_metrics = ("accuracy", "macro_f1", "matthews")
+    takes_class_weights = True
     transformers_class = "AutoModelForSequenceClassification"
 
     def read_custom(self, source: CustomTask) -> CustomRows | None:
@@ -126,10 +144,19 @@ class ClassesKind(TaskKind):
         if train and (unseen := sorted(counts.keys() - {each.label for each in train})):
             missed = ", ".join(names[label] for label in unseen[:_CLASSES_NAMED])
             log.warning("No training row has the label %s, so those rows will be missed.", missed)
-        shown = [f"{names[label]} ({n:,})" for label, n in counts.most_common(_CLASSES_NAMED)]
-        if len(counts) > _CLASSES_NAMED:
-            shown.append("...")
-        return f"{len(counts)} classes: {', '.join(shown)}"
+        named = {task.classes[label]: count for label, count in counts.items()}
+        return f"{len(counts)} classes: {counts_text(named)}"
+
+    def fit(self, task: Task, train: Sequence[Example], settings: Settings) -> dict[str, Any]:
+        if not (settings.class_weights and train):
+            return {}
+        counts = Counter(example.label for example in train)
+        even = len(train) / len(counts)
+        return {"weights": [even / max(1, counts[label]) for label in range(len(task.classes))]}
+
+    def tally(self, task: Task, predictions: Values, references: Values) -> Tally:
+        named = ([task.classes[label] for label in each] for each in (predictions, references))
+        return tally_classes(*named)
 
     def wrap_transformers(self, model: Any, task: Task) -> TransformersCall:
         order = _label_order(model, task)
@@ -144,6 +171,11 @@ class ClassesKind(TaskKind):
         from sklearn.linear_model import LogisticRegression  # slow to import
 
         return baselines.tfidf_answers(LogisticRegression(max_iter=1000), train, scored)
+
+    def custom_tfidf_answers(
+        self, train: Sequence[Example], scored: Sequence[Example], weighted: bool
+    ) -> Values | None:
+        return baselines.tfidf_answers(baselines.linear_svm(weighted), train, scored)
 
 
 def _label_order(model: Any, task: Task) -> list[int]:

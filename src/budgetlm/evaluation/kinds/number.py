@@ -36,7 +36,8 @@ class NumberAdapter(PooledAdapter):
     def answers(
         self, examples: Sequence[Example], items: Sequence[Item], readings: Sequence[Any]
     ) -> list[Any]:
-        return [self.fitted["centre"] + self.fitted["scale"] * reading for reading in readings]
+        centre, scale = self.fitted["centre"], self.fitted["scale"]
+        return [centre + scale * reading for reading in self.by_example(items, readings)]
 
 
 def _correlation(

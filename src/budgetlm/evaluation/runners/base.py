@@ -16,6 +16,7 @@ from budgetlm.errors import UserError
 from budgetlm.evaluation.code_hash import code_hash
 from budgetlm.evaluation.config import LoopOptions
 from budgetlm.evaluation.finetune.shortcuts import without_cudnn_attention
+from budgetlm.evaluation.finetune.windows import MOST_LENGTHS
 from budgetlm.evaluation.models.base import EvalModel
 from budgetlm.evaluation.progress import EvalProgress
 from budgetlm.evaluation.results import Settings
@@ -152,6 +153,7 @@ class TaskRunner(ABC):
     def chars(self, examples: Sequence[Example]) -> int:
         """Count the characters that the model reads in one pass over `examples`."""
         longest = CHARS_PER_TOKEN * self.eval_model.max_length(self.settings)
+        longest *= MOST_LENGTHS if self.settings.windows else 1
         return sum(min(longest, 8 + sum(map(len, each.texts))) for each in examples)
 
     def _path(self, seed: int) -> Path:

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from torch import nn
 
 from budgetlm.evaluation import saved
+from budgetlm.evaluation.diagnosis import diagnose
 from budgetlm.evaluation.estimate import LONGEST_OVER_MEAN
 from budgetlm.evaluation.finetune.adapter import TaskAdapter, TaskModel
 from budgetlm.evaluation.finetune.batches import Item
@@ -84,6 +86,12 @@ class FineTuningRunner(TaskRunner):
                 )
                 for split, rows in (self.data.scored | self._tests(seed)).items()
             }
+        seconds = time.monotonic() - started
+        splits = {
+            split: score(task, rows.examples, answers[split])
+            for split, rows in self.data.scored.items()
+        }
+        first, rows = next(iter(self.data.scored.items()))
         if seed == 0 and self.save and not saved.is_saved(self.save, self.model_key):
             assert isinstance(model, TaskModel)
             saved.save(
@@ -94,17 +102,28 @@ class FineTuningRunner(TaskRunner):
                 settings=self.settings,
                 pad_id=self.eval_model.pad_id,
                 key=self.model_key,
+                record=saved.Record(
+                    started_from=self.eval_model.info.name,
+                    trained_rows=len(self.train),
+                    scored_rows=len(rows.examples),
+                    metrics=splits[first].metrics,
+                    collapsed=splits[first].collapsed,
+                ),
             )
+        diagnosis, weighted = None, self.settings.class_weights
+        if seed == 0 and task.is_custom:
+            diagnosis = diagnose(task, self.train, rows.examples, answers[first], weighted)
+        cut_rows, windowed_rows = self._long_rows
         return SeedResult(
-            splits={
-                split: score(task, rows.examples, answers[split])
-                for split, rows in self.data.scored.items()
-            },
+            splits=splits,
+            diagnosis=diagnosis,
+            cut_rows=cut_rows,
+            windowed_rows=windowed_rows,
             tests={
                 stem: [glue_archive.spell(task, answer) for answer in answers[stem]]
                 for stem in self._tests(seed)
             },
-            seconds=time.monotonic() - started,
+            seconds=seconds,
             lr=lr if len(self._rates) > 1 else None,
             rate_trials=trials,
             step_path=self._choice.taken.name,
@@ -214,6 +233,7 @@ class FineTuningRunner(TaskRunner):
         adapter = task.kind.adapter(self.eval_model.tokenizer, length, task.classes, fitted)
         # A model that is scored as it is gets the input that transformers would give it.
         adapter.always_pairs = self.settings.always_pairs and self.settings.epochs > 0
+        adapter.windows = self.settings.windows
         return adapter
 
     @cached_property
@@ -226,8 +246,17 @@ class FineTuningRunner(TaskRunner):
         items = {
             name: self._adapter.encode(rows.examples) for name, rows in self.data.scored.items()
         }
-        full = [len(item) == length for split in items.values() for item in split]
-        if self._adapter.truncates and sum(full) > 0.05 * len(full):
+        full = [self._adapter.is_cut(item) for split in items.values() for item in split]
+        if not self.settings.windows and sum(full) > 0.05 * len(full):
             share = f"{sum(full) / len(full):.0%}"
             log.info("%s: %s of the scored rows are cut at %d tokens.", task.name, share, length)
         return items
+
+    @cached_property
+    def _long_rows(self) -> tuple[int, int]:
+        """Count the training and scored rows that are cut, and those that have several windows."""
+        cut = windowed = 0
+        for items in self._train_items, *self._scored_items.values():
+            cut += len({item.example for item in items if self._adapter.is_cut(item)})
+            windowed += sum(n > 1 for n in Counter(item.example for item in items).values())
+        return cut, windowed

@@ -20,9 +20,13 @@ MIN_ROWS = 10
 HELD_OUT_SHARE = 0.2
 
 
-def load_custom(source: CustomTask, needs_train: bool = True) -> TaskData:
+def load_custom(
+    source: CustomTask, needs_train: bool = True, metric: str | None = None
+) -> TaskData:
     """Read a user's task. With no training to do and no validation file, every row is scored."""
     kind, found = _read(source)
+    if (metric := metric or kind.custom_metrics[0]) not in kind.custom_metrics:
+        raise UserError(f"This task has no metric {metric}. {suggest(metric, kind.custom_metrics)}")
     train, *given = found.splits
     if given:
         split, scored = "validation", given[0]
@@ -36,10 +40,10 @@ def load_custom(source: CustomTask, needs_train: bool = True) -> TaskData:
         source.file.name.partition(".")[0] or "task",
         columns(*found.text_columns),
         found.classes,
-        kind.custom_metrics[0],
+        metric,
         None,
         (Split(split, None),),
-        also=kind.custom_metrics[1:],
+        also=tuple(name for name in kind.custom_metrics if name != metric),
         kind_name=kind.name,
         text_columns=found.text_columns,
     )
@@ -57,6 +61,10 @@ def _read(source: CustomTask) -> tuple[TaskKind, CustomRows]:
     wanted, choices = source.label_type, ["auto", *(kind.name for kind in readers)]
     if wanted not in choices:
         raise UserError(f"No label type {wanted}. {suggest(wanted, choices)}")
+    if source.label_separator is not None:
+        if wanted not in ("auto", "labels") or not source.label_separator:
+            raise UserError("--label-separator takes a sign such as '|', and no --label-type.")
+        wanted = "labels"
     for kind in readers:
         if wanted in ("auto", kind.name) and (found := kind.read_custom(source)):
             return kind, found

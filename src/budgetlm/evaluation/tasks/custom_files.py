@@ -1,18 +1,29 @@
-"""The files of a user's own task, and reading them as tables of texts with one label a row."""
+"""The files of a user's own task, and reading them as tables of labelled texts."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from budgetlm.data.readers.columns import matches
-from budgetlm.data.readers.tables import MissingColumn, Skipped, column_names, is_table, read_table
+from budgetlm.data.readers.columns import cell_text, locate, matches
+from budgetlm.data.readers.tables import (
+    MissingColumn,
+    Skipped,
+    class_names,
+    column_names,
+    is_table,
+    read_table,
+    read_whole,
+)
 from budgetlm.errors import UserError
 from budgetlm.evaluation.tasks.data import Rows
 from budgetlm.evaluation.tasks.examples import BrokenRow, Example
-from budgetlm.evaluation.tasks.labels import LabelColumn, Labels
+from budgetlm.evaluation.tasks.labels import LabelColumn, Labels, label_names
+from budgetlm.evaluation.tasks.lists import as_list, first_of, list_columns
+from budgetlm.evaluation.tasks.tagged import TaggedFile, read_tagged
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +67,8 @@ class CustomTask:
     label_type: str = "auto"
     """The name of a kind of task, or `auto`."""
     encoding: str = "utf-8"
+    label_separator: str | None = None
+    """What stands between the labels of a row that has several."""
 
     @property
     def files(self) -> list[Path]:
@@ -75,16 +88,84 @@ class CustomTask:
         return CustomRows(splits, self._text_columns, labels.classes)
 
     @cached_property
+    def tagged(self) -> list[TaggedFile] | None:
+        """The files as sentences with a tag for each word, or None if they are other tables."""
+        return read_tagged(self, insist=self.label_type != "auto")
+
+    @property
+    def has_label_lists(self) -> bool:
+        """Whether the table's label column holds lists."""
+        lists = list_columns(self.file, self.encoding) if is_table(self.file) else []
+        return bool(matches(self._labels_column, lists))
+
+    def with_label_lists(self) -> CustomRows:
+        """Read tables whose rows have any number of labels. An empty cell means none."""
+        tables = [self._read_lists(path) for path in self.files]
+        labels = label_names(
+            Counter(n for _, rows, _ in tables for _, names in rows for n in names)
+        )
+        if not labels.classes:
+            raise UserError(f"No row of {self.file} has a label. Check --label-column.")
+        splits = []
+        for path, rows, skipped in tables:
+            examples = [Example(t, tuple(sorted(set(map(labels.read, n))))) for t, n in rows]
+            require_rows(path, examples, skipped)
+            splits.append(Rows(examples, skipped.count))
+        return CustomRows(splits, self._text_columns, labels.classes)
+
+    def _read_lists(
+        self, path: Path
+    ) -> tuple[Path, list[tuple[tuple[str, ...], list[str]]], Skipped]:
+        rows, skipped, wanted = [], Skipped(), [*self._text_columns, self._labels_column]
+        try:
+            table = read_whole(path, wanted, encoding=self.encoding, skipped=skipped)
+            *text_places, place = locate(path, wanted, table.names)
+        except MissingColumn as error:
+            raise UserError(f"{error} Name them with --text-column and --label-column.") from None
+        numbered = class_names(path, table.names[place])
+        for line, values in table.rows:
+            texts = tuple(cell_text(values[at]).strip() for at in text_places)
+            if (names := self._label_list(values[place], f"{path}, line {line}")) is None:
+                skipped.add(path, line, "it has no list of labels")
+            elif [cell.casefold() for cell in (*texts, *names)] == [w.casefold() for w in wanted]:
+                skipped.add(path, line, "it repeats the header")
+            elif any(texts):
+                rows.append((texts, [numbered.get(name, name) for name in names]))
+            else:
+                skipped.add(path, line, "it has no text")
+        return path, rows, skipped
+
+    def _label_list(self, value: object, place: str) -> list[str] | None:
+        if value is None or ((names := as_list(value)) is None and isinstance(value, list | dict)):
+            return None
+        if names is None:
+            text, mark = cell_text(value), self.label_separator
+            if not mark and (marks := [each for each in "|;," if each in text]):
+                raise UserError(
+                    f"{place}: the label {text[:40]!r} may be several. Add --label-separator "
+                    f"'{marks[0]}', or name another separator if it is one label."
+                )
+            names = text.split(mark) if mark else [text]
+        return [name.strip() for name in names if name.strip()]
+
+    @cached_property
+    def _labels_column(self) -> str:
+        """The label column, whose usual name may be in the plural."""
+        if self.label_column != "label" or not is_table(self.file):
+            return self.label_column
+        return first_of(("label", "labels"), column_names(self.file, self.encoding)) or "label"
+
+    @cached_property
     def _tables(self) -> list[_Table]:
-        if not is_table(self.file):
-            raise UserError(
-                f"--data {self.file} is not a folder or a CSV, TSV, JSONL or parquet file."
-            )
         return [self._read(path) for path in self.files]
 
     @cached_property
     def _text_columns(self) -> tuple[str, ...]:
-        label, given = self.label_column, self.text_columns
+        if not is_table(self.file):
+            raise UserError(
+                f"--data {self.file} is not a folder or a CSV, TSV, JSONL, parquet or .xlsx file."
+            )
+        label, given = self._labels_column, self.text_columns
         if len(given) > 2:
             raise UserError("A task has one or two text columns. Give --text-column at most twice.")
         if matches(label, given):
@@ -106,7 +187,7 @@ class CustomTask:
         )
 
     def _read(self, path: Path) -> _Table:
-        rows, skipped, wanted = [], Skipped(), [*self._text_columns, self.label_column]
+        rows, skipped, wanted = [], Skipped(), [*self._text_columns, self._labels_column]
         try:
             for line, cells in read_table(path, wanted, encoding=self.encoding, skipped=skipped):
                 *texts, label = (cell.strip() for cell in cells)
@@ -128,8 +209,13 @@ def _examples(table: _Table, labels: Labels) -> Rows:
             examples.append(Example(texts, labels.read(label)))
         except BrokenRow as error:
             table.skipped.add(table.path, line, str(error))
-    if table.skipped.count:
-        log.warning("%s", table.skipped)
-    if not examples:
-        raise UserError(f"{table.path} has no row with both a text and a label.")
+    require_rows(table.path, examples, table.skipped)
     return Rows(examples, table.skipped.count)
+
+
+def require_rows(path: Path, examples: Sequence[Example], skipped: Skipped) -> None:
+    """Report a file's skipped rows, and refuse it if there are no others."""
+    if skipped.count:
+        log.warning("%s", skipped)
+    if not examples:
+        raise UserError(f"{path} has no row with both a text and a label.")

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from budgetlm.errors import UserError
@@ -12,6 +12,8 @@ from budgetlm.evaluation.tasks.examples import BrokenRow
 
 MAX_CLASSES = 1000
 _MOST_NUMBERED_CLASSES = 20
+_CLASSES_NAMED = 12
+_SEPARATORS = "|;,"
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 # A number as a spreadsheet shows it: 3,5 or 1,200 or 12% or $4 or (7).
 _DRESSED_NUMBER = re.compile(r"[-+−(\s$€£¥']*\d[\d.,'’\s]*[)%$€£¥\s-]*")  # noqa: RUF001
@@ -55,12 +57,14 @@ class LabelColumn:
             if text in self.dressed or (self.has_names and text in self.words):
                 raise UserError(
                     f"{place}: the label {text[:40]!r} is not a plain number. Write numbers like "
-                    "1234.5, or add --label-type classes if the labels name classes."
+                    "1234.5, or add --label-type classes if the labels name classes, or "
+                    "--label-separator if a row has several."
                 )
         return Labels((), dict(self.numbers))
 
     def guess_classes(self) -> Labels | None:
         """Take words, or a few whole numbers, for classes. Return None for other numbers."""
+        self._refuse_joined()
         if self.has_names or not (self.numbers or self.dressed):
             meanings = {text: self.numbers.get(text, _plain(text)) for text in self.counts}
             labels, rows = _classes(self.counts, meanings), len(self.located)
@@ -73,6 +77,29 @@ class LabelColumn:
         distinct = set(self.as_numbers().values.values())
         few = len(distinct) <= _MOST_NUMBERED_CLASSES and all(n == int(n) for n in distinct)
         return _classes(self.counts, dict(self.numbers)) if few else None
+
+    def _refuse_joined(self) -> None:
+        """Refuse a label with a bar in it, or one that joins a label of its own to others."""
+        alone = set(map(_plain, self.counts))
+        for place, text in self.located:
+            for mark in (mark for mark in _SEPARATORS if mark in text and text in self.words):
+                parts = [_plain(part.strip()) for part in text.split(mark) if part.strip()]
+                if len(parts) > 1 and (mark == "|" or alone.intersection(parts)):
+                    raise UserError(
+                        f"{place}: the label {text[:40]!r} may be several labels. If it is, add "
+                        f"--label-separator '{mark}'. If it is one class, add --label-type classes."
+                    )
+
+
+def label_names(counts: Counter[str]) -> Labels:
+    """Take each item of some lists of labels for a class, whatever its case or Unicode form."""
+    return _classes(counts, {text: _plain(text) for text in counts})
+
+
+def counts_text(counts: Mapping[str, int]) -> str:
+    """List the commonest classes with their counts."""
+    shown = [f"{name[:40]!r} ({n:,})" for name, n in Counter(counts).most_common(_CLASSES_NAMED)]
+    return ", ".join(shown + ["..."] * (len(counts) > _CLASSES_NAMED))
 
 
 def _number(text: str) -> float | None:
