@@ -32,7 +32,8 @@ def largest_difference(run, out):
     causal = budgetlm.load_run(run).recipe.model.causal
     auto = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
     loaded = auto.from_pretrained(out, trust_remote_code=True)
-    return (loaded(ids).logits - budgetlm.load_run(run).load_model().logits(ids)).abs().max()
+    logits = loaded(ids).logits, budgetlm.load_run(run).load_model().logits(ids)
+    return (logits[0].log_softmax(-1) - logits[1].log_softmax(-1)).abs().max()
 
 
 @pytest.mark.parametrize("name", RECIPE_CASES)

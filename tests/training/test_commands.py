@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import budgetlm
-from budgetlm.runs.inference import _ids_after
+from budgetlm.runs.inference import _with_masks
 from evaluation import toy
 from tiny import TINY, set_flags, write_text_files
 from tiny_training import interrupted
@@ -82,10 +82,11 @@ def test_fill_uses_the_context(command, tiny_run):
     assert [len(guesses) for guesses in filled["predictions"]] == [5, 5]
 
 
-@pytest.mark.parametrize("after", [".", " is near", "'s", ", 12", "7 apples", "日本"])
+@pytest.mark.parametrize("after", [".", " is near", "'s", ", 12", "7 apples", "日本", "\n[SEP]"])
 def test_text_after_a_mask_is_tokenised_as_after_a_word(tiny_run, after):
     tokenizer = budgetlm.load_run(tiny_run).tokenizer
-    assert tokenizer.decode(_ids_after(tokenizer, after, opening=False)) == after
+    _, mask, *ids, _ = _with_masks(tokenizer).encode(f"[MASK]{after}").ids
+    assert mask == tokenizer.token_to_id("[MASK]") and tokenizer.decode(ids) == after
 
 
 def test_runs_that_cannot_be_used_say_why(command, tiny_run, tiny_corpus, tmp_path):

@@ -9,7 +9,16 @@ from threading import Event
 from typing import NamedTuple
 
 import numpy as np
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 from budgetlm.errors import UserError
 
@@ -132,6 +141,18 @@ def without_opening_space(tokenizer: Tokenizer) -> Tokenizer | None:
             first.prepend_scheme = "never"
             return copy
     return None
+
+
+def reading_masks(tokenizer: Tokenizer) -> Tokenizer:
+    """Return a copy for text with `[MASK]` in it. A mask takes in the white space before it."""
+    copy = Tokenizer.from_str(tokenizer.to_str())
+    if isinstance(splitter := copy.pre_tokenizer, pre_tokenizers.ByteLevel):
+        # ByteLevel would also put a space after each [MASK], so that "[MASK]." read as "[MASK] ."
+        plain = pre_tokenizers.ByteLevel(False, use_regex=splitter.use_regex)
+        if splitter.add_prefix_space:
+            copy.pre_tokenizer = pre_tokenizers.Sequence([opening_space(), plain])
+    copy.add_special_tokens([AddedToken(MASK, lstrip=True, normalized=False, special=True)])
+    return copy
 
 
 def splits_at_words(tokenizer: Tokenizer) -> bool:

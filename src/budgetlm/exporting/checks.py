@@ -20,23 +20,25 @@ _TEXT = "  Zoë's 3.14 tests,\n(naïve) Привет 日本語 "
 
 Logits = Callable[[Tensor, Tensor], Tensor]
 """Computes logits from ids and an attention mask."""
+NamedLogits = Callable[[dict[str, Tensor]], Tensor]
+"""Computes logits from what a transformers tokenizer gives."""
 
 
 def check_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
     wrapped = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
     for text in (_TEXT, _TEXT.strip()):
         if wrapped(text, text, verbose=False)["input_ids"] != tokenizer.encode(text, text).ids:
-            raise _mismatch("tokenizer splits text in another way")
+            raise mismatch("tokenizer splits text in another way")
 
 
-def check_model(folder: Path, model: LanguageModel, spec: ModelSpec) -> float:
-    """Load the model as a user would, and return the largest difference in a logit."""
+def check_model(folder: Path, model: LanguageModel, spec: ModelSpec, shift: float = 0.0) -> float:
+    """Load the model as a user would. Return the largest difference in a logit, less `shift`."""
     auto = getattr(transformers, f"AutoModelFor{language_head(spec)}")
     try:
         loaded = auto.from_pretrained(folder, trust_remote_code=True)
-        return check_logits("model", lambda *inputs: loaded(*inputs).logits, model, spec)
+        return check_logits("model", lambda *inputs: loaded(*inputs).logits - shift, model, spec)
     except (NameError, ImportError, LookupError, AttributeError, TypeError) as error:
-        raise _mismatch(f"code fails ({type(error).__name__}: {first_line(error)})") from error
+        raise mismatch(f"code fails ({type(error).__name__}: {first_line(error)})") from error
 
 
 @torch.no_grad()
@@ -57,23 +59,27 @@ def check_logits(
         own = (slice(index, index + 1), slice(length))
         expected = model.logits(ids[own])
         for found in (padded[own], exported(ids[own], mask[own])):
-            largest = max(largest, _difference(what, found, expected))
+            largest = max(largest, difference_of(what, found, expected))
     if (length := min(spec.longest, most)) > longest:
         ids = torch.randint(spec.vocab_size, (1, length), generator=generator)
         some = torch.linspace(0, length - 1, PADDED_LENGTH).long()
         found = exported(ids, torch.ones_like(ids))[:, some]
-        largest = max(largest, _difference(what, found, model.logits(ids, some[None])))
+        largest = max(largest, difference_of(what, found, model.logits(ids, some[None])))
     return largest
 
 
-def _difference(what: str, found: Tensor, expected: Tensor) -> float:
+def difference_of(what: str, found: Tensor, expected: Tensor, least: float = 0.0) -> float:
+    """Return the largest difference between two sets of logits, or refuse one that is too large.
+
+    It is judged against the largest logit, or against `least` if all are near zero.
+    """
     difference = (found - expected).abs().max().item()
-    if not difference <= TOLERANCE * expected.abs().max().item():
-        raise _mismatch(f"{what}'s logits differ from the run's by {difference:.2g}")
+    if not difference <= TOLERANCE * max(least, expected.abs().max().item()):
+        raise mismatch(f"{what}'s logits differ from the original's by {difference:.2g}")
     return difference
 
 
-def _mismatch(cause: str) -> UserError:
+def mismatch(cause: str) -> UserError:
     return UserError(
         f"The exported {cause}, so nothing was written. If the recipe uses a plug-in, its model "
         "must need only top-level definitions that it imports by name. Otherwise try the library "

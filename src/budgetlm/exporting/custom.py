@@ -16,12 +16,20 @@ from budgetlm.model.component import every_key
 from budgetlm.objective.language import LanguageObjective
 
 _REMOTE = "budgetlm.exporting.remote"
-_TASK_HEADS = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
+_TASK_HEADS = (
+    *("SequenceClassification", "TokenClassification"),
+    *("QuestionAnswering", "MultipleChoice"),
+)
 
 
 def language_head(spec: ModelSpec) -> str:
     """Name the transformers head that predicts tokens as this model does."""
     return "CausalLM" if spec.causal else "MaskedLM"
+
+
+def remote_source(module: str) -> str:
+    """Read one of the files that are copied into exports."""
+    return (files(_REMOTE) / f"{module}.py").read_text("utf-8")
 
 
 class CustomExport:
@@ -43,6 +51,7 @@ class CustomExport:
             for key, weight in weights.items()
         }
         self.sources = {"layers_budgetlm.py": model_source(spec, type(objective).assemble)}
+        self.sources["hooks_budgetlm.py"] = remote_source("hooks_budgetlm")
         auto_map = {}
         for auto, path in (_auto_classes(spec) | objective.export_classes).items():
             package, module, name = path.rsplit(".", 2)

@@ -5,6 +5,8 @@ import shlex
 
 from budgetlm.clock import budget_flag, budget_words
 from budgetlm.evaluation.results import read_evaluations
+from budgetlm.evaluation.saved import SavedTask
+from budgetlm.exporting.written import Written
 from budgetlm.io import text
 from budgetlm.io.templates import render
 from budgetlm.recipe import recipe_hash
@@ -30,7 +32,7 @@ def model_card(
         "budgetlm.exporting",
         "card.md.jinja",
         name=name,
-        quoted_name=repr(text.plain(name).replace("`", "")),
+        quoted_name=_quoted(name),
         architecture=architecture,
         remote_code=remote_code,
         recipe=run.recipe,
@@ -51,6 +53,22 @@ def model_card(
         evaluations=list(evaluations.values()),
         command=_command(run, sources) if result and not result.ended_early else None,
     )
+
+
+def task_card(task: SavedTask, name: str, written: Written) -> str:
+    return render(
+        "budgetlm.exporting",
+        "task_card.md.jinja",
+        name=name,
+        quoted_name=_quoted(name),
+        task=task,
+        kind=task.kind_name,
+        written=written,
+    )
+
+
+def _quoted(name: str) -> str:
+    return repr(text.plain(name).replace("`", ""))
 
 
 def _command(run: Run, sources: list[str]) -> str:

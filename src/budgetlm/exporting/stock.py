@@ -101,8 +101,13 @@ class StockExport(NamedTuple):
     config: Any
     weights: dict[str, Tensor]
     """A parameter of theirs that is not here is tied, or is a bias or segment table of zeros."""
+    logit_shift: float = 0.0
+    """What was added to every logit, which changes no probability."""
 
     def save(self, folder: Path) -> None:
+        self.build().save_pretrained(folder)
+
+    def build(self) -> Any:
         model = getattr(transformers, self.architecture)(self.config)
         parameters = dict(model.named_parameters(remove_duplicate=False))
         with torch.no_grad():
@@ -110,7 +115,7 @@ class StockExport(NamedTuple):
                 parameter.zero_()
             for name, weight in self.weights.items():
                 parameters[name].copy_(weight)
-        model.save_pretrained(folder)
+        return model
 
 
 def stock_export(
@@ -128,12 +133,17 @@ def stock_export(
         "max_position_embeddings": spec.longest,
         "pad_token_id": special.pad,
     }
+    shift = 0.0
+    if getattr(spec.head, "bias", None) == "unigram" and "head.bias" in weights:
+        # transformers gives an added token a bias of 0, which would beat every log frequency.
+        shift = -weights["head.bias"].median().item()
+        weights = {**weights, "head.bias": weights["head.bias"] + shift}
     if _is_canonical(spec, _BERT_SLOTS):
-        return _bert(spec, weights, sizes)
+        return _bert(spec, weights, sizes)._replace(logit_shift=shift)
     # transformers 4 can only give windows to a model whose first layer has none.
     plain = spec.model_copy(update={"window": 0, "global_every": 0}) if spec.global_every else spec
     if _is_canonical(plain, _MODERNBERT_SLOTS) and cast(Gated, spec.ffn).activation in _THEIRS:
-        return _modernbert(spec, weights, sizes, special)
+        return _modernbert(spec, weights, sizes, special)._replace(logit_shift=shift)
     return None
 
 

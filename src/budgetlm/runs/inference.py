@@ -1,5 +1,6 @@
 """Use a run or a transformers model: its loss on any text, and its guesses for masked words."""
 
+import json
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -12,7 +13,7 @@ from budgetlm.data.corpus import open_corpus
 from budgetlm.data.manifest import is_prepared
 from budgetlm.data.prepare.api import tokenize_sources
 from budgetlm.data.readers.sources import Sources, as_list
-from budgetlm.data.tokenizer import MASK, id_count, special_ids
+from budgetlm.data.tokenizer import MASK, copy_of, id_count, reading_masks, special_ids
 from budgetlm.errors import UserError
 from budgetlm.model.architecture import MOST_LENGTH
 from budgetlm.objective.adapted import MARKS
@@ -141,13 +142,8 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
         )
     tokenizer, pieces = opened.tokenizer, text.split(MASK)
     special = special_ids(tokenizer)
-    ids, positions = [special.cls], list[int]()
-    for number, piece in enumerate(pieces):
-        if number:
-            positions.append(len(ids))
-            ids.append(special.mask)
-        ids += _ids_after(tokenizer, piece.rstrip(" "), opening=not number)
-    ids.append(special.sep)
+    ids = _with_masks(tokenizer).encode(text).ids
+    positions = [position for position, token in enumerate(ids) if token == special.mask]
     if len(ids) > (limit := opened.recipe.model.longest):
         raise UserError(f"The text has {len(ids):,} tokens; this model reads {limit}. Shorten it.")
 
@@ -166,16 +162,24 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
         ]
         for tokens, probabilities in zip(best.indices.tolist(), best.values.tolist(), strict=True)
     ]
-    words = [guesses[0].token for guesses in predictions]
-    filled = "".join(chain.from_iterable(zip(pieces, [*words, ""], strict=True)))
+    filled = pieces[0]
+    for token, piece in zip(best.indices[:, 0].tolist(), pieces[1:], strict=True):
+        filled = _joined(filled, tokenizer, token) + piece
     return Filled(text=filled, predictions=predictions, unfinished=opened.unfinished)
 
 
-def _ids_after(tokenizer: Tokenizer, piece: str, opening: bool) -> list[int]:
-    """Tokenise the text after a mask. On its own, "." would be given a leading space."""
-    if opening or not piece or piece[0].isspace():
-        return tokenizer.encode(piece, add_special_tokens=False).ids
-    # The tokenizer never joins a digit with a letter or a sign, so a stand-in can be cut off again.
-    stand_in = "a" if piece[0].isdigit() else "0"
-    encoded = tokenizer.encode(stand_in + piece, add_special_tokens=False)
-    return [token for token, (_, end) in zip(encoded.ids, encoded.offsets, strict=True) if end > 1]
+def _with_masks(tokenizer: Tokenizer) -> Tokenizer:
+    """Read masks as an export does, while the name of any other special token stays text."""
+    described = json.loads(reading_masks(tokenizer).to_str())
+    for added in described["added_tokens"]:
+        added["special"] &= added["content"] != MASK
+    return copy_of(Tokenizer.from_str(json.dumps(described)))
+
+
+def _joined(text: str, tokenizer: Tokenizer, token: int) -> str:
+    """Add a token to a text, with a space only if the token begins a word."""
+    word = tokenizer.encode("a", add_special_tokens=False).ids
+    written = tokenizer.decode([*word, token]).removeprefix(tokenizer.decode(word))
+    if not written.startswith(" "):
+        return text.rstrip(" ") + written
+    return text + (written if text[-1:].strip() else written[1:])

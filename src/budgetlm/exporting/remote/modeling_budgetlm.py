@@ -12,6 +12,7 @@ from transformers.loss import loss_utils
 from transformers.utils import can_return_tuple
 
 from .configuration_budgetlm import BudgetLMConfig
+from .hooks_budgetlm import attention_weights, inputs_of, reading, recomputing
 from .layers_budgetlm import ASSEMBLE, KINDS, Block  # type: ignore[import-not-found]
 
 NAMED = {"return_dict": True}
@@ -32,6 +33,11 @@ def spec_of(config: BudgetLMConfig) -> Any:
     return _revived((config.encoder_spec or {}) | changes)
 
 
+def inner(found: Any) -> dict[str, Any]:
+    """Return what every head passes on from the encoder's output."""
+    return {"hidden_states": found.hidden_states, "attentions": found.attentions}
+
+
 class BudgetLMPreTrainedModel(PreTrainedModel):
     config_class = BudgetLMConfig
     base_model_prefix = "model"
@@ -39,6 +45,8 @@ class BudgetLMPreTrainedModel(PreTrainedModel):
     _keys_to_ignore_on_load_unexpected = [r"^(?!(model|encoder|classifier)\.)"]  # noqa: RUF012
     # Losses are means over one batch. Without this, Trainer would not average accumulated ones.
     accepts_loss_kwargs = False
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True  # the layers choose between torch's kernel and plain products themselves
 
     def get_input_embeddings(self) -> nn.Module:
         return self.base_model.encoder.embedding.tokens
@@ -54,33 +62,40 @@ class BudgetLMModel(BudgetLMPreTrainedModel):
     def __init__(self, config: BudgetLMConfig) -> None:
         super().__init__(config)
         self.encoder = ASSEMBLE(spec_of(config)).encoder
+        self.gradient_checkpointing = False
         self.post_init()
 
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        for name in ("inputs_embeds", "position_ids", "output_attentions"):
-            if options.get(name) is not None and options[name] is not False:
-                raise ValueError(f"This model does not support {name}.")
-        layers: list[Tensor] = []
-        wanted = options.get("output_hidden_states") or self.config.output_hidden_states
-        blocks = [m for m in self.encoder.modules() if wanted and isinstance(m, Block)]
-        hooks = [
-            b.register_forward_pre_hook(lambda _, given: layers.append(given[0])) for b in blocks
-        ]
-        if token_type_ids is None and self.encoder.embedding.alignment is not None:
-            token_type_ids = _token_types(input_ids, self.config)
-        try:
-            states = self.encoder(input_ids, attention_mask, token_type_ids)
-        finally:
-            for hook in hooks:
-                hook.remove()
-        return modeling_outputs.BaseModelOutput(states, (*layers, states) if wanted else None)
+        if options.get("position_ids") is not None:
+            raise ValueError("This model does not support position_ids.")
+        wants_layers, wants_weights = (
+            getattr(self.config, name) if options.get(name) is None else options[name]
+            for name in ("output_hidden_states", "output_attentions")
+        )
+        blocks = [module for module in self.encoder.modules() if isinstance(module, Block)]
+        saves_memory = self.gradient_checkpointing and self.training and not wants_weights
+        with (
+            reading(self.encoder.embedding, input_ids, inputs_embeds) as ids,
+            inputs_of(blocks if wants_layers else []) as layers,
+            attention_weights(self.encoder if wants_weights else None) as weights,
+            recomputing(blocks if saves_memory else []),
+        ):
+            if token_type_ids is None and self.encoder.embedding.alignment is not None:
+                token_type_ids = _token_types(ids, self.config)
+            states = self.encoder(ids, attention_mask, token_type_ids)
+        return modeling_outputs.BaseModelOutput(
+            last_hidden_state=states,
+            hidden_states=(*layers, states) if wants_layers else None,
+            attentions=tuple(weights) if wants_weights else None,
+        )
 
 
 class _WithHead(BudgetLMPreTrainedModel):
@@ -127,15 +142,17 @@ class BudgetLMForMaskedLM(_WithHead):
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         labels: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
-        logits = self.token_logits(found[0], input_ids, attention_mask, token_type_ids)
-        return modeling_outputs.MaskedLMOutput(_loss(logits, labels), logits, found.hidden_states)
+        with reading(self.model.encoder.embedding, input_ids, inputs_embeds) as ids:
+            found = self.model(ids, attention_mask, token_type_ids, **options | NAMED)
+            logits = self.token_logits(found[0], ids, attention_mask, token_type_ids)
+        return modeling_outputs.MaskedLMOutput(_loss(logits, labels), logits, **inner(found))
 
 
 class BudgetLMForCausalLM(_WithHead, GenerationMixin):
@@ -153,78 +170,130 @@ class BudgetLMForCausalLM(_WithHead, GenerationMixin):
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         labels: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
-        logits = self.token_logits(found[0], input_ids, attention_mask, token_type_ids)
+        with reading(self.model.encoder.embedding, input_ids, inputs_embeds) as ids:
+            found = self.model(ids, attention_mask, token_type_ids, **options | NAMED)
+            logits = self.token_logits(found[0], ids, attention_mask, token_type_ids)
         loss = None if labels is None else _loss(logits[:, :-1], labels[:, 1:])
-        return modeling_outputs.CausalLMOutput(loss, logits, found.hidden_states)
+        return modeling_outputs.CausalLMOutput(loss, logits, **inner(found))
 
 
 class _WithClassifier(BudgetLMPreTrainedModel):
     def __init__(self, config: BudgetLMConfig) -> None:
         super().__init__(config)
         self.model = BudgetLMModel(config)
-        self.classifier = nn.Linear(config.hidden_size, config.num_labels)
+        self.classifier = self.new_classifier(config)
         self.post_init()
+
+    def new_classifier(self, config: BudgetLMConfig) -> nn.Module:
+        return nn.Linear(config.hidden_size, config.num_labels)
+
+    def pooled(self, states: Tensor, attention_mask: Tensor | None) -> Tensor:
+        """By default take the tokens' mean: pretraining gives the first no special role."""
+        kept = torch.ones_like(states[..., 0]) if attention_mask is None else attention_mask
+        kept = kept[:, :, None].to(states.dtype)
+        if self.config.classifier_pooling == "first":
+            return states[:, 0]
+        if self.config.classifier_pooling == "last":
+            kept = kept * (kept.cumsum(1) == kept.sum(1, keepdim=True))
+        return (states * kept).sum(1) / kept.sum(1).clamp(min=1)
 
 
 class BudgetLMForSequenceClassification(_WithClassifier):
-    """Classifies the mean of the tokens' states: pretraining gives the first no special role."""
+    def new_classifier(self, config: BudgetLMConfig) -> nn.Module:
+        if not (width := config.classifier_width):
+            return super().new_classifier(config)
+        dense, out = nn.Linear(config.hidden_size, width), nn.Linear(width, config.num_labels)
+        return nn.Sequential(dense, nn.Tanh(), out)
 
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         labels: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
-        kept = (torch.ones_like(input_ids) if attention_mask is None else attention_mask)[..., None]
-        logits = self.classifier((found.last_hidden_state * kept).sum(1) / kept.sum(1).clamp(min=1))
+        found = self.model(
+            input_ids, attention_mask, token_type_ids, inputs_embeds, **options | NAMED
+        )
+        logits = self.classifier(self.pooled(found.last_hidden_state, attention_mask))
         loss = None
         if labels is not None:
             loss = loss_utils.ForSequenceClassificationLoss(labels, logits, self.config)
-        return modeling_outputs.SequenceClassifierOutput(loss, logits, found.hidden_states)
+        return modeling_outputs.SequenceClassifierOutput(loss, logits, **inner(found))
+
+
+class BudgetLMForMultipleChoice(_WithClassifier):
+    """Takes inputs of (batch, choices, length)."""
+
+    def new_classifier(self, config: BudgetLMConfig) -> nn.Module:
+        return nn.Linear(config.hidden_size, 1)
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        labels: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        **options: Any,
+    ) -> Any:
+        given = input_ids, attention_mask, token_type_ids, inputs_embeds
+        flat = [None if each is None else each.flatten(0, 1) for each in given]
+        found = self.model(*flat, **options | NAMED)
+        choices = next(each.shape[1] for each in given if each is not None)
+        logits = self.classifier(self.pooled(found.last_hidden_state, flat[1])).view(-1, choices)
+        loss = None if labels is None else F.cross_entropy(logits.float(), labels)
+        return modeling_outputs.MultipleChoiceModelOutput(loss, logits, **inner(found))
 
 
 class BudgetLMForTokenClassification(_WithClassifier):
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         labels: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
+        found = self.model(
+            input_ids, attention_mask, token_type_ids, inputs_embeds, **options | NAMED
+        )
         logits = self.classifier(found.last_hidden_state)
         loss = _loss(logits, labels)
-        return modeling_outputs.TokenClassifierOutput(loss, logits, found.hidden_states)
+        return modeling_outputs.TokenClassifierOutput(loss, logits, **inner(found))
 
 
 class BudgetLMForQuestionAnswering(_WithClassifier):
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         start_positions: Tensor | None = None,
         end_positions: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
+        found = self.model(
+            input_ids, attention_mask, token_type_ids, inputs_embeds, **options | NAMED
+        )
         start, end = self.classifier(found.last_hidden_state).movedim(-1, 0).contiguous()
         loss = loss_utils.ForQuestionAnsweringLoss(start, end, start_positions, end_positions)
-        return modeling_outputs.QuestionAnsweringModelOutput(loss, start, end, found.hidden_states)
+        return modeling_outputs.QuestionAnsweringModelOutput(loss, start, end, **inner(found))
 
 
 def _token_types(ids: Tensor, config: BudgetLMConfig) -> Tensor:

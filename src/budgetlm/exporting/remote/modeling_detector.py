@@ -8,8 +8,9 @@ from transformers.utils import can_return_tuple
 
 # Some versions of transformers copy only the files that this one imports directly.
 from .configuration_budgetlm import BudgetLMConfig
+from .hooks_budgetlm import reading
 from .layers_budgetlm import ASSEMBLE  # type: ignore[import-not-found]
-from .modeling_budgetlm import NAMED, BudgetLMModel, BudgetLMPreTrainedModel, spec_of
+from .modeling_budgetlm import NAMED, BudgetLMModel, BudgetLMPreTrainedModel, inner, spec_of
 
 
 class BudgetLMForPreTraining(BudgetLMPreTrainedModel):
@@ -24,11 +25,13 @@ class BudgetLMForPreTraining(BudgetLMPreTrainedModel):
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         **options: Any,
     ) -> Any:
-        found = self.model(input_ids, attention_mask, token_type_ids, **options | NAMED)
+        with reading(self.model.encoder.embedding, input_ids, inputs_embeds) as ids:
+            found = self.model(ids, attention_mask, token_type_ids, **options | NAMED)
         logits = self.detector(found.last_hidden_state).squeeze(-1)
-        return modeling_outputs.TokenClassifierOutput(None, logits, found.hidden_states)
+        return modeling_outputs.TokenClassifierOutput(None, logits, **inner(found))

@@ -21,6 +21,8 @@ class AttentionCore(nn.Module):
 
     fused: bool | None = None
     """Whether to prefer torch's fused kernel. None leaves it to a rule for CPUs."""
+    recorded: list[Tensor] | None = None
+    """While it is a list, each pass adds its attention weights to it."""
 
     def __init__(self, site: BuildContext, has_queries: bool = True) -> None:
         super().__init__()
@@ -50,7 +52,7 @@ class AttentionCore(nn.Module):
         slow = query.dtype == torch.bfloat16 and whole and not mask.causal
         slow = query.is_cpu and query.requires_grad and (slow or bias is not None)
         unfused = slow and length <= LONGEST_UNFUSED if self.fused is None else not self.fused
-        if self.relation is not None or unfused:
+        if self.relation is not None or unfused or self.recorded is not None:
             return self.by_logits(scaled_products(query, key), query, value, context, positions)
         attn_mask = None if triangular else context.visible(length, key.device, positions)
         if bias is not None:
@@ -61,7 +63,7 @@ class AttentionCore(nn.Module):
 
     def uses_bands(self, context: ForwardContext, length: int) -> bool:
         """Say whether a window's linear form applies. It needs a query at every position."""
-        plain = self.relation is None and context.stride == 1
+        plain = self.relation is None and context.stride == 1 and self.recorded is None
         return plain and bands_pay(context.mask.window, length)
 
     def by_logits(
@@ -81,6 +83,8 @@ class AttentionCore(nn.Module):
             logits = logits + relation.logits(query, distances)
         visible = self._with_causality(context).visible(length, value.device, positions)
         weights = F.dropout(_hidden(logits, visible).softmax(-1), self.dropout, self.training)
+        if self.recorded is not None:
+            self.recorded.append(weights.expand(len(value), -1, -1, -1))
         return weights @ value if relation is None else relation.mixed(weights, value, distances)
 
     @staticmethod
