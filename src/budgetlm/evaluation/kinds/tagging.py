@@ -31,6 +31,8 @@ TAG, WEIGHT, START, END = range(4)
 """The fields of a token's target. A token that its window does not answer for has no span."""
 WHOLE_WEIGHT = 1000
 """Targets are integers, so a weight is in thousandths."""
+LATER_WEIGHT = 100
+"""The weight of a word's later tokens. They decide nothing, and one link may have dozens."""
 
 
 class Word(NamedTuple):
@@ -85,8 +87,9 @@ class TaggingAdapter(TaskAdapter):
                 target[token, START:] = (start := end - len(piece)), end
                 if example.label and (word := bisect_right(ends, start)) < len(ends):
                     tag = example.label[word]
+                    weight = LATER_WEIGHT if word == before else WHOLE_WEIGHT
                     tag, before = self.continued(tag) if word == before else tag, word
-                    target[token, :START] = indexes[tag], WHOLE_WEIGHT * weights.get(tag, 1)
+                    target[token, :START] = indexes[tag], weight * weights.get(tag, 1)
             for tokens, own in windows_on(encoding, self.max_length)[0]:
                 items.append(Item(number, (sequence[:, tokens],), target[tokens] * own[:, None]))
         return items
