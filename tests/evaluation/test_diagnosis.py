@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import budgetlm
 from budgetlm import UserError
-from budgetlm.data.readers.tables import Skipped, read_table
+from budgetlm.data.readers.tables import Skipped, column_names, read_table
 from budgetlm.evaluation.breakdown import tally_classes
 from budgetlm.evaluation.diagnosis import diagnose
 from budgetlm.evaluation.kinds import find_kind
@@ -87,6 +87,7 @@ def test_a_workbook_reads_as_its_csv_does(tmp_path):
     book.save(path := tmp_path / "a.xlsx")
     rows = list(read_table(path, ["text", "label"], skipped=Skipped()))
     assert rows == [(4, ("Zoë\nsaid", "2")), (6, ("007", "TRUE"))]
+    assert column_names(path) == ["id", "Text", "label"]
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(UserError, match=r"Cannot read .* as a workbook"):
         list(read_table(path, ["text"], skipped=Skipped()))

@@ -37,15 +37,16 @@ def whole(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -
 
 
 def _header(book: Any, columns: Sequence[str]) -> tuple[Any, int, list[str]]:
-    """Find the first row with these names, or else the first sheet's first row of several cells."""
+    """Find the first row with these names or usual ones, or else the first of several cells."""
     heads = [
         (sheet, line, cells)
         for sheet in book.worksheets
         for line, cells in islice(_rows_of(sheet), HEADER_WITHIN_ROWS)
     ]
     named = [head for head in heads if columns and all(matches(c, head[2]) for c in columns)]
+    usual = [head for head in heads if matches("text", head[2]) or matches("label", head[2])]
     wide = [head for head in heads if head[0] is heads[0][0] and sum(map(bool, head[2])) > 1]
-    return (named or wide or heads or [(book.worksheets[0], 0, [])])[0]
+    return (named or usual or wide or heads or [(book.worksheets[0], 0, [])])[0]
 
 
 def _rows_of(sheet: Any) -> Iterator[tuple[int, list[str]]]:
