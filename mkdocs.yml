@@ -55,6 +55,8 @@ nav:
       - guides/day.md
       - guides/changing-plans.md
       - guides/own-text.md
+      - guides/production.md
+      - guides/search.md
       - guides/adapting.md
       - guides/long-inputs.md
       - guides/export.md
@@ -85,6 +87,7 @@ nav:
   - Results:
       - results/README.md
       - results/downstream.md
+      - results/tasks.md
       - results/learning.md
       - results/adapting.md
       - results/long-inputs.md

@@ -1,8 +1,12 @@
 """The docs' commands and examples, run on tiny models and made-up data."""
 
+import itertools
 import re
+import runpy
 import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -128,6 +132,34 @@ def test_changing_plans(small, command):
 def test_your_own_text_and_task(small, command):
     follow("docs/guides/own-text.md", command)
     assert len(Path("labelled.csv").read_text().splitlines()) == 61
+
+
+@pytest.mark.slow
+def test_from_labelled_files_to_production(small, command):
+    toy.write_conll(Path("names.conll"), toy.tagged(100))
+    names = follow("docs/guides/production.md", command)
+    assert names["label"] == budgetlm.predict("models/reviews", "Worth every penny.")[0].label
+    [entity] = names["find"]("The red apple near the sky.", aggregation_strategy="simple")
+    assert (entity["entity_group"], entity["start"], entity["end"]) == ("THING", 4, 13)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--unlabelled"]])
+def test_search(flags, small, command, tiny_run, monkeypatch, capsys):
+    page, things = "docs/guides/search.md", itertools.permutations(toy.THINGS, 3)
+    pairs = [(" ".join(each), "The " + " is near the ".join(each)) for each in things]
+    toy.write_table(Path("pairs.csv"), pairs[::3], ("query", "document"))
+    budgetlm.export(tiny_run, "models/day")
+    [line] = (line for line in block_with(page, "search.py").splitlines() if "search.py" in line)
+    _, script, *words = line.replace(".jsonl", ".csv").split()
+    example = runpy.run_path(str(ROOT / script))
+    clock = SimpleNamespace(monotonic=itertools.count(step=5).__next__)  # 60 steps
+    monkeypatch.setitem(example["main"].__globals__, "time", clock)
+    monkeypatch.setattr(sys, "argv", [script, *words, *flags])
+    example["main"]()
+    scores = dict(line.split() for line in capsys.readouterr().out.splitlines()[-3:])
+    assert float(scores["After"]) > float(scores["Before"]) and float(scores["TF-IDF"]) > 0.5
+    exec(block_with(page, "SentenceTransformer"), {})
 
 
 def test_the_example_of_windows(tmp_path):
