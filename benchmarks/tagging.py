@@ -81,10 +81,13 @@ def main() -> None:
     parser.add_argument("--train", required=True)
     parser.add_argument("--test", required=True)
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--seeds", type=int)
+    parser.add_argument("--batching", choices=["grouped", "random"], help="Trainer's is random")
     parser.add_argument("--trainer", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as out:
         given = {"data": options.train, "validation": options.test, "epochs": options.epochs}
+        given |= {"seeds": options.seeds, "batching": options.batching}
         done = budgetlm.evaluate(options.model, out=out, **given)
     [task], settings = done.tasks.values(), done.protocol.settings
     print(f"Protocol {done.protocol.name}; each word's commonest tag gives {task.majority:.1f}")

@@ -8,14 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from seqeval import metrics as seqeval
+from tokenizers import Tokenizer, models
 
 import budgetlm
 from budgetlm import UserError
 from budgetlm.evaluation.finetune.windows import windows_on
 from budgetlm.evaluation.kinds import find_kind
+from budgetlm.evaluation.kinds.tagging import TAG, WEIGHT
 from budgetlm.evaluation.tasks.custom import load_custom
 from budgetlm.evaluation.tasks.custom_files import CustomTask
 from budgetlm.evaluation.tasks.entities import as_iob2, entities_in
+from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.evaluation.tasks.tagged import as_text
 from evaluation import toy
 
@@ -145,3 +148,12 @@ def test_a_tagger_finds_exact_spans_in_raw_and_long_text(model, request, tmp_pat
     assert not found.cut and found.label[-1]["start"] > len(long) - 150
     assert all(long[each["start"] : each["end"]] == each["text"] for each in found.label)
     assert "4-13\tTHING" in command("predict", "tagger", text)[1]
+
+
+@pytest.mark.parametrize(("prefix", "weights"), [("##", [1000, 0]), ("", [1000, 100])])
+def test_later_tokens_are_trained_only_if_nothing_marks_them(prefix, weights):
+    vocabulary = {"[UNK]": 0, "Ro": 1, f"{prefix}me": 2}
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, continuing_subword_prefix=prefix))
+    adapter = find_kind("entities").adapter(tokenizer, 16, ("O", "B-LOC", "I-LOC"), {})
+    [item] = adapter.encode([Example(("Rome",), ("B-LOC",), spans=((0, 4),))])
+    assert item.target[:, TAG].tolist() == [1, 2] and item.target[:, WEIGHT].tolist() == weights

@@ -1,6 +1,7 @@
 """Fine-tuned models in transformers' pipelines and in ONNX Runtime, against `predict`."""
 
 import json
+import re
 import os
 import subprocess
 import sys
@@ -61,7 +62,9 @@ def ask(done, kind, predictions):
         for each in predictions
     ]
     options = {"truncation": True, "top_k": None}
-    options = {"aggregation_strategy": "simple"} if kind == "entities" else options
+    if kind == "entities":
+        card = (done.folder / "README.md").read_text(encoding="utf-8")
+        options = {"aggregation_strategy": re.search(r'aggregation_strategy="(\w+)"', card)[1]}
     asked = {"task": done.pipeline, "trust": done.remote_code, "inputs": inputs, "options": options}
     Path(f"{done.folder}.json").write_text(json.dumps(asked))
 

@@ -55,10 +55,11 @@ def model_card(
     )
 
 
-def task_card(task: SavedTask, name: str, written: Written) -> str:
+def task_card(task: SavedTask, name: str, written: Written, marks_pieces: bool) -> str:
     return render(
         "budgetlm.exporting",
         "task_card.md.jinja",
+        aggregation="first" if marks_pieces else "simple",
         name=name,
         quoted_name=_quoted(name),
         task=task,

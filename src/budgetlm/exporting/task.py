@@ -10,6 +10,7 @@ import transformers
 from budgetlm.errors import UserError
 from budgetlm.evaluation import saved
 from budgetlm.evaluation.finetune.batches import collate
+from budgetlm.evaluation.kinds.tagging import marks_pieces
 from budgetlm.evaluation.predictor import Predictor
 from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.exporting import onnx_graph
@@ -56,7 +57,8 @@ class TaskExport:
         written = Written(
             type(model).__name__, remote_code, self.head.pipeline, difference, task.max_length
         )
-        (folder / "README.md").write_text(task_card(task, name, written), encoding="utf-8")
+        card = task_card(task, name, written, marks_pieces(self.predictor.adapter.tokenizer))
+        (folder / "README.md").write_text(card, encoding="utf-8")
         return written
 
     def _reads_segments(self, model: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from budgetlm.errors import UserError
@@ -35,6 +36,11 @@ LATER_WEIGHT = 100
 """The weight of a word's later tokens. They decide nothing, and one link may have dozens."""
 
 
+def marks_pieces(tokenizer: Tokenizer) -> bool:
+    """Say whether a token that goes on with a word has a mark, such as WordPiece's ##."""
+    return bool(getattr(tokenizer.model, "continuing_subword_prefix", None))
+
+
 class Word(NamedTuple):
     """A word of a text, with the tag of its first token and that tag's probability."""
 
@@ -56,8 +62,10 @@ class TagHead(nn.Module):
 
 
 class TaggingAdapter(TaskAdapter):
-    """Tags every token, so that transformers' pipeline can join them. A word has its first's tag.
+    """Gives a word its first token's tag.
 
+    Training its later tokens can cost accuracy. It is left out where the tokenizer marks them,
+    since transformers' pipeline then joins them by that mark. Otherwise it needs their tags.
     An example's `spans` are its words. A long text is always read in windows.
     """
 
@@ -77,6 +85,7 @@ class TaggingAdapter(TaskAdapter):
         texts = [re.sub(r"\s", " ", example.texts[0]) for example in examples]
         indexes = {name: index for index, name in enumerate(self.classes)}
         weights, items = self.fitted.get("weights", {}), []
+        later_weight = 0 if marks_pieces(self.tokenizer) else LATER_WEIGHT
         for number, encoding in enumerate(self.tokenise([(text,) for text in texts])):
             example, sequence = examples[number], as_sequence(encoding)
             target = np.zeros((len(encoding), 4), dtype=np.int32)
@@ -87,7 +96,7 @@ class TaggingAdapter(TaskAdapter):
                 target[token, START:] = (start := end - len(piece)), end
                 if example.label and (word := bisect_right(ends, start)) < len(ends):
                     tag = example.label[word]
-                    weight = LATER_WEIGHT if word == before else WHOLE_WEIGHT
+                    weight = later_weight if word == before else WHOLE_WEIGHT
                     tag, before = self.continued(tag) if word == before else tag, word
                     target[token, :START] = indexes[tag], weight * weights.get(tag, 1)
             for tokens, own in windows_on(encoding, self.max_length)[0]:
