@@ -10,22 +10,39 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from budgetlm.errors import UserError
+from budgetlm.errors import NO_ROOM, Damaged, UserError
+from budgetlm.io.folders import refuse_moved
 from budgetlm.io.validation import check_schema, first_cause
 from budgetlm.spec import Stored
 
 StoredT = TypeVar("StoredT", bound=Stored)
+RESTORE = "Restore it from a copy."
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Raise a lack of room as an OSError that names `path`, whichever library was writing."""
+    try:
+        yield
+    except Exception as error:  # libraries in Rust and C++ give only the system's words
+        said = f"{error} {error.__context__}"
+        number = next((number for number in NO_ROOM if os.strerror(number) in said), None)
+        if number is None or isinstance(error, UserError):
+            raise
+        raise OSError(number, os.strerror(number), str(path)) from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a sibling path to write to. It replaces `path` only once it is whole and on disk."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    refuse_moved(path)
     try:
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with writing(path):
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -40,19 +57,27 @@ def write_stored(path: Path, value: Stored) -> None:
     write_text(path, value.model_dump_json(indent=2) + "\n")
 
 
-def read_stored(path: Path, kind: type[StoredT]) -> StoredT:
-    """Read a stored file, or raise a UserError if it is missing, damaged or too new."""
+def read_stored(path: Path, kind: type[StoredT], fix: str = RESTORE) -> StoredT:
+    """Read a stored file. Raise `Damaged`, with `fix`, or a UserError if it is too new."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        check_schema(json.loads(text)["schema"], kind.newest_schema(), path)
+        check_schema(json.loads(text, parse_int=_bounded)["schema"], kind.newest_schema(), path)
         return kind.model_validate_json(text)
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+        raise Damaged(f"Cannot read {path}: {error.strerror}.") from None
     except ValidationError as error:
         cause = first_cause(error, kind)
-    except (ValueError, KeyError, TypeError):
+    except OverflowError:
+        cause = "a number is far too large"
+    except (ValueError, KeyError, TypeError, RecursionError):
         cause = "not JSON with a schema number"
-    raise UserError(f"{path} is damaged ({cause}). Restore it from a copy.")
+    raise Damaged(f"{path} is damaged ({cause}). {fix}")
+
+
+def _bounded(digits: str) -> int:
+    if abs(number := int(digits)) >= 2**64:
+        raise OverflowError
+    return number
 
 
 def content_hash(value: Any) -> str:

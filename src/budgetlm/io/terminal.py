@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO, cast
 
+ONCE = {"once": True}
+"""The `extra` of a log message that a command shows only the first time."""
+
 
 class _Forgiving:
     def __init__(self, stream: TextIO) -> None:
@@ -45,8 +48,15 @@ def outlive_the_terminal() -> None:
 class _CurrentStderr(logging.Handler):
     """Looks up `sys.stderr` for each message, so that a live bar can print it above itself."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=forgiving(sys.stderr))
+        if (text := self.format(record)) not in self._said:
+            print(text, file=forgiving(sys.stderr))
+        if getattr(record, "once", False):
+            self._said.add(text)
 
 
 @contextmanager
