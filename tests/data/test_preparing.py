@@ -17,7 +17,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from budgetlm.data import cache, progress, shards, workspace
 from budgetlm.data.corpus import open_corpus
-from budgetlm.data.prepare import api, finalise, packer, survey
+from budgetlm.data.prepare import finalise, packer, preparation, survey
 from budgetlm.data.prepare.api import prepare, tokenize_sources
 from budgetlm.data.readers.chunks import chunked
 from budgetlm.data.readers.skipped import Skipped
@@ -222,7 +222,7 @@ class Stop(BaseException):
     ("owner", "step"),
     [
         (shards.ShardWriter, "write"),
-        (api, "write_stored"),
+        (preparation, "write_stored"),
         (finalise, "replacing"),
         (finalise, "write_sorted_order"),
         (finalise, "write_stored"),
@@ -232,7 +232,7 @@ def test_stopping_at_any_step_changes_nothing(tmp_path, out, monkeypatch, owner,
     source = write_jsonl(tmp_path / "a.jsonl", [*documents(2, 1, words=2000), *TEXTS[:80]])
     monkeypatch.setattr(shards, "SHARD_TOKENS", 4000)
     monkeypatch.setattr(packer, "BATCH_CHARS", 7000)
-    monkeypatch.setattr(api, "Interval", lambda seconds: progress.Interval(0))
+    monkeypatch.setattr(preparation, "Interval", lambda seconds: progress.Interval(0))
     expected = prepare(source, tmp_path / "unbroken", sort_rows=16)
     original, stops = getattr(owner, step), 0
     for allowed in range(20):
@@ -270,7 +270,7 @@ def test_those_who_wait_for_one_corpus_all_get_it(source, out, monkeypatch, firs
     waiters, trainings = Semaphore(0), []
     monkeypatch.setattr(workspace.log, "info", lambda *line: waiters.release())
 
-    def train_once_both_wait(*args, train=api.train_tokenizer):
+    def train_once_both_wait(*args, train=preparation.train_tokenizer):
         trainings.append(args)
         if len(trainings) == 1:
             assert waiters.acquire(timeout=30) and waiters.acquire(timeout=30)
@@ -278,7 +278,7 @@ def test_those_who_wait_for_one_corpus_all_get_it(source, out, monkeypatch, firs
                 raise Stop
         return train(*args)
 
-    monkeypatch.setattr(api, "train_tokenizer", train_once_both_wait)
+    monkeypatch.setattr(preparation, "train_tokenizer", train_once_both_wait)
     with ThreadPoolExecutor(3) as pool:
         jobs = [pool.submit(prepare, source, out) for _ in range(3)]
     results = [job.result() for job in jobs if not isinstance(job.exception(), Stop)]

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from budgetlm.data import progress
-from budgetlm.data.prepare import api, duplicates, packer, survey
+from budgetlm.data.prepare import api, duplicates, packer, preparation, survey
 from budgetlm.data.prepare.mix import Place, SourceMix
 from budgetlm.data.readers import bookmark
 from budgetlm.data.readers.chunks import chunked
@@ -54,7 +54,9 @@ def test_reading_goes_on_from_any_place(
     texts = [replace(source, max_chars=cap) for source in sources]
     repeats = []
     if deduplicate:
-        repeats = duplicates.find_repeats(texts, tmp_path_factory.mktemp("work"), 1e9)
+        repeats = duplicates.find_repeats(
+            texts, [], True, tmp_path_factory.mktemp("work"), 1e9
+        ).marks
     mix = SourceMix(texts, weights, repeats)
     expected = list(mix.chunks(all_skipped := Skipped()))
     found, at, skipped = [], Place(), Skipped()
@@ -123,7 +125,9 @@ def test_no_pass_starts_again(reader, tmp_path):
         except Stop:
             assert stops < 10
     assert stops >= 5
-    assert reader.taken - needed <= stops * (api.SAVE_EVERY_S + 25)  # and the batches under way
+    assert reader.taken - needed <= stops * (
+        preparation.SAVE_EVERY_S + 25
+    )  # and the batches under way
 
 
 def test_a_state_without_a_place_carries_on(reader, tmp_path):

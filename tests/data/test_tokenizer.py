@@ -93,6 +93,7 @@ def test_an_older_run_resumes_after_its_corpus_left_the_cache(tmp_path, monkeypa
     source, run = write_jsonl(tmp_path / "text.jsonl", documents(50)), tmp_path / "run"
     stopped = interrupted(source, run, tokenizer=BPE_1, vocab_size=400)
     order = run / "run.json"  # a run from that time names no tokenizer
+    (run / "checksums.json").unlink()
     order.write_text(order.read_text().replace(f'"{BPE_1}"', "null"))
     shutil.rmtree(tmp_path / "cache")
     result = budgetlm.resume(run)

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import MISSING, fields
@@ -92,8 +93,11 @@ def test_submit_refuses_before_it_fine_tunes(run, tmp_path, monkeypatch, fault, 
     if fault == "duplicate":
         leaderboard.add(run, board)
     if key := {"continued": "continued_from", "duplicate": "run_id"}.get(fault):
-        result = json.loads((run / "result.json").read_text())
-        (run / "result.json").write_text(json.dumps(result | {key: result["run_id"][::-1]}))
+        (run / "checksums.json").unlink()
+        for path in run / "result.json", run / "run.json":
+            stored = json.loads(path.read_text())
+            path.write_text(json.dumps(stored | {key: stored["run_id"][::-1]}))
+        shutil.rmtree(run / "checkpoints")
     with pytest.raises(budgetlm.UserError, match=message):
         budgetlm.evaluate(run, data=".", tasks=tasks, submit=True, board=board)
     assert not (run / "evaluations").exists() and Path(board, "results").exists() == (

@@ -18,6 +18,7 @@ from budgetlm.evaluation.tasks.suites import SUITES, Split
 from evaluation import toy
 from evaluation.toy import FAST, ONE_PASS
 from tiny import TINY
+from tiny_training import as_if_killed
 
 
 @pytest.fixture
@@ -269,13 +270,14 @@ def test_models_that_would_score_nonsense_are_refused(bert, run, glue, tmp_path)
     config = shutil.copytree(bert, tmp_path / "deeper") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 3}))
     refused(config.parent, "no weights for encoder.layer.2")
-    (run / "result.json").unlink()
+    as_if_killed(run)
     shutil.rmtree(run / "checkpoints")
     refused(run, "has not finished")
 
 
 def test_scores_from_before_the_end_never_pass_for_the_runs(run, glue, tmp_path):
-    result = (run / "result.json").rename(tmp_path / "result.json")
+    result = shutil.copy(run / "result.json", tmp_path / "result.json")
+    as_if_killed(run)
     early = budgetlm.evaluate(run, data=glue, tasks="rte", seeds=1, epochs=1)
     assert early.model.unfinished.steps == json.loads(result.read_text())["steps"]
     result.rename(run / "result.json")

@@ -134,7 +134,9 @@ def test_the_saved_model_stands_alone_and_gives_the_scored_answers(model, tmp_pa
     }
     result = budgetlm.evaluate(source, **tables, **FAST)
     assert (result.protocol.name, result.tasks["mood"].complete) == ("own-tiny", None)
-    assert result.average == pytest.approx(100 * 11 / 21)
+    new = [number for number, (text, _) in enumerate(noisy) if text not in dict(ROWS)]
+    assert result.tasks["mood"].shared_rows == len(noisy) - len(new)
+    assert result.average == pytest.approx(100 * sum(n % 2 == 0 for n in new) / len(new))
     moved = result.saved_model.rename(tmp_path / "moved")
     shutil.rmtree(source)
     found = budgetlm.predict(moved, [text for text, _ in noisy])

@@ -7,13 +7,14 @@ from budgetlm.data.config import DataConfig
 from budgetlm.data.corpus import Corpus, open_corpus
 from budgetlm.data.manifest import is_prepared
 from budgetlm.data.prepare.api import ensure_prepared
-from budgetlm.data.prepare.request import make_request
+from budgetlm.data.prepare.request import METHOD, make_request
 from budgetlm.data.prepare.stages import Stages
 from budgetlm.data.readers.sources import EMBEDDED, WEB_CORPUS
 from budgetlm.data.readers.textfiles import codec_name
 from budgetlm.data.tokenizer import TRAINABLE, named_tokenizer
 from budgetlm.errors import UserError
 from budgetlm.io.files import cache_folder
+from budgetlm.io.paths import user_path
 
 log = logging.getLogger(__name__)
 
@@ -25,14 +26,33 @@ CHARS_PER_TOKEN = 5
 MIN_HUB_CHARS = 50_000_000
 
 
-def corpus_for(data: DataConfig, may_skip_most: bool = False) -> Corpus:
+def corpus_with(fingerprint: str, data: DataConfig, may_skip_most: bool = False) -> Corpus:
+    """As `corpus_for`, but try the older methods until the corpus has this fingerprint.
+
+    The caller must check whether one did.
+    """
+    outcomes: list[Corpus | UserError] = []
+    for method in range(METHOD, 0, -1):
+        try:
+            outcomes.append(corpus := corpus_for(data, may_skip_most, method))
+        except UserError as error:
+            outcomes.append(error)
+        else:
+            if corpus.fingerprint == fingerprint:
+                return corpus
+    if isinstance(newest := outcomes[0], UserError):
+        raise newest
+    return newest
+
+
+def corpus_for(data: DataConfig, may_skip_most: bool = False, method: int = METHOD) -> Corpus:
     """Open a prepared corpus, or else prepare the text into the cache unless it is there.
 
     `may_skip_most` takes a folder's text even if most of its files are of other kinds.
     """
     tokens_wanted = data.tokens_wanted
     names = data.sources or [_default_source(tokens_wanted)]
-    if len(names) == 1 and names[0] and is_prepared(Path(names[0]).expanduser()):
+    if len(names) == 1 and names[0] and is_prepared(user_path(names[0])):
         corpus = open_corpus(names[0])
         _refuse_contradictions(corpus, data)
     else:
@@ -47,6 +67,7 @@ def corpus_for(data: DataConfig, may_skip_most: bool = False) -> Corpus:
             include=data.include,
             may_skip_most=may_skip_most,
             max_hub_chars=None if tokens_wanted is None else hub_chars(tokens_wanted),
+            method=method,
         )
         folder = cache_folder() / "corpora" / request.key
         ensure_prepared(request, folder)

@@ -6,18 +6,18 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from budgetlm.data.manifest import COUNTS, MANIFEST, ORDER, Manifest, Shard
+from budgetlm.data.manifest import COUNTS, MANIFEST, ORDER, Manifest, Shard, read_manifest
 from budgetlm.data.shards import Tokens, damaged, file_hash
 from budgetlm.data.shuffle import shuffled
 from budgetlm.data.sorting import INDEX_DTYPE, banded
 from budgetlm.data.tokenizer import FILE_NAME, load_tokenizer
 from budgetlm.data.workspace import UNFINISHED
 from budgetlm.errors import UserError
-from budgetlm.io.files import read_stored
+from budgetlm.io.paths import user_path
 
 __all__ = ["Corpus", "Tokens", "open_corpus"]
 
-# Hashing this much takes a fraction of a second. A larger corpus is checked by size on opening.
+# Hashing this much takes a fraction of a second. A larger one is checked when a run starts.
 VERIFIED_ON_OPEN_BYTES = 1 << 28
 
 
@@ -36,6 +36,8 @@ class Corpus:
         self._check(COUNTS, manifest.counts_sha256)
         self.counts = np.fromfile(folder / COUNTS, "<i8")
         """How often each id occurs in the training split."""
+        if len(self.counts) != self.vocab_size:
+            raise damaged(folder, f"{MANIFEST} gives the wrong size of the vocabulary")
         self.train = self._map(manifest.train)
         self.validation = self._map(manifest.validation)
         if manifest.sorted_rows:
@@ -45,6 +47,9 @@ class Corpus:
         """Whether it is read whole on opening, which leaves it in the page cache."""
         if self.is_small:
             self.verify()
+        else:
+            for shard in manifest.validation:
+                self._check(shard.file, shard.sha256)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -103,9 +108,9 @@ class Corpus:
 
 def open_corpus(folder: Path | str) -> Corpus:
     """Open a prepared folder, or raise a UserError if it is missing, unfinished or damaged."""
-    folder = Path(folder).expanduser().resolve()
+    folder = user_path(folder).resolve()
     if not (folder / MANIFEST).is_file():
         if (folder / UNFINISHED).is_dir():
             raise UserError(f"{folder} is only partly prepared. Run the same command again.")
         raise UserError(f"There is no prepared corpus in {folder}. `budgetlm prepare` makes one.")
-    return Corpus(folder, read_stored(folder / MANIFEST, Manifest))
+    return Corpus(folder, read_manifest(folder))

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from budgetlm.io.files import read_stored
 from budgetlm.spec import Count, Spec, Stored, unstored
 
 MANIFEST = "manifest.json"
@@ -56,7 +57,10 @@ class Manifest(Stored):
     skipped_examples: list[str]
     """The first few that were skipped, each with its place and the reason."""
     dropped: dict[str, int]
-    """What the optional stages removed: `duplicate_documents`, and `filtered_parts` in chunks."""
+    """What was left out of training: `duplicate_documents`, `filtered_parts` in chunks and, if
+    there are any, `shared_documents`, which are copies of validation ones."""
+    warnings: Annotated[list[str], unstored([])] = Field(default_factory=list)
+    """Rows that may have been lost, and validation text that is also trained on."""
     vocab_size: Count
     """The number of token ids."""
     vocab_size_asked: int | None
@@ -77,6 +81,11 @@ class Manifest(Stored):
     """The hash of `counts.bin`, which holds each id's count in the training split."""
     request: str
     """A hash of the sources' bytes and the options, by which a repeated request is recognised."""
+
+
+def read_manifest(folder: Path) -> Manifest:
+    fix = "Restore it from a copy, or delete the folder and prepare it again."
+    return read_stored(folder / MANIFEST, Manifest, fix)
 
 
 def is_prepared(folder: Path) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import mmap
 import os
+import zlib
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from budgetlm.errors import UserError
+from budgetlm.io.folders import refuse_moved
 from budgetlm.runtime.limits import free_memory_bytes
 
 # A mapping holds a file open, and 20 billion tokens must stay under the usual limit of 256.
@@ -33,20 +35,35 @@ def file_hash(path: Path) -> str:
 class ShardWriter:
     """Appends to a split that has `tokens` ids so far. Anything written past them is replaced."""
 
-    def __init__(self, folder: Path, split: str, dtype: str, tokens: int) -> None:
+    def __init__(self, folder: Path, split: str, dtype: str, tokens: int, crc: int = 0) -> None:
         self.folder, self.split, self.dtype, self.tokens = folder, split, np.dtype(dtype), tokens
+        self.crc = crc
+        """The CRC-32 of the ids so far."""
         self._unsynced: set[Path] = set()
 
     def write(self, ids: np.ndarray) -> None:
+        refuse_moved(self.folder)
         while len(ids):
             number, held = divmod(self.tokens, SHARD_TOKENS)
             piece, ids = ids[: SHARD_TOKENS - held], ids[SHARD_TOKENS - held :]
             path = self.folder / shard_name(self.split, number)
             with path.open("ab") as file:
                 file.truncate(held * self.dtype.itemsize)
-                file.write(piece.astype(self.dtype).tobytes())
+                file.write(data := piece.astype(self.dtype).tobytes())
+            self.crc = zlib.crc32(data, self.crc)
             self._unsynced.add(path)
             self.tokens += len(piece)
+
+    def is_whole(self) -> bool:
+        """Read the ids so far back, and say whether they are those that were written."""
+        crc = 0
+        for number, first in enumerate(range(0, self.tokens, SHARD_TOKENS)):
+            size = min(SHARD_TOKENS, self.tokens - first) * self.dtype.itemsize
+            path = self.folder / shard_name(self.split, number)
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                while block := file.read(min(size - file.tell(), 1 << 22)):
+                    crc = zlib.crc32(block, crc)
+        return crc == self.crc
 
     def sync(self) -> None:
         """Wait until everything written is on disk."""

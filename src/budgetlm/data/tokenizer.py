@@ -21,6 +21,8 @@ from tokenizers import (
 )
 
 from budgetlm.errors import UserError
+from budgetlm.io.checksums import read_checksums
+from budgetlm.io.paths import user_path
 
 FILE_NAME = "tokenizer.json"
 SPECIALS = PAD, CLS, SEP, MASK = "[PAD]", "[CLS]", "[SEP]", "[MASK]"
@@ -59,6 +61,8 @@ def load_tokenizer(path: Path | str) -> Tokenizer:
     path = Path(path)
     if path.is_dir():
         path /= FILE_NAME
+    if (path.parent / "run.json").exists() or (path.parent / "task.json").exists():
+        read_checksums(path.parent).verify(path.parent, path.name)
     try:
         tokenizer = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -195,7 +199,7 @@ def rank_by_frequency(tokenizer: Tokenizer, counts: np.ndarray) -> tuple[Tokeniz
 
 def named_tokenizer(name: Path | str) -> Tokenizer:
     """Load the tokenizer of a file, a folder, a run or a Hub model. It keeps its ids."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if str(name).startswith("builtin:"):
         raise UserError(
             f"--tokenizer {name} cannot be used here. {' and '.join(TRAINABLE)} are trained when "

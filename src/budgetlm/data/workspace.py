@@ -10,10 +10,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from budgetlm.data.manifest import COUNTS, MANIFEST, ORDER, Manifest, is_prepared
+from budgetlm.data.manifest import COUNTS, ORDER, Manifest, is_prepared, read_manifest
 from budgetlm.data.tokenizer import FILE_NAME
-from budgetlm.errors import UserError
-from budgetlm.io.files import read_stored, write_text
+from budgetlm.errors import UserError, cannot_write
+from budgetlm.io.files import write_text, writing
+from budgetlm.io.folders import HeldFolder, guarded, refuse_moved
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ _OUTPUTS = (FILE_NAME, COUNTS, ORDER, "train-*.bin", "validation-*.bin", _PARTIA
 def finished(out: Path, request: str) -> Manifest | None:
     """Return the manifest if `out` already answers this request. Refuse another corpus."""
     if is_prepared(out):
-        manifest = read_stored(out / MANIFEST, Manifest)
+        manifest = read_manifest(out)
         if manifest.request != request:
             raise UserError(
                 f"{out} holds a corpus prepared from other text or options. "
@@ -41,9 +42,9 @@ def finished(out: Path, request: str) -> Manifest | None:
 def request_in(out: Path) -> str | None:
     """Return the key of the request that was prepared, or begun, in `out`."""
     if is_prepared(out):
-        return read_stored(out / MANIFEST, Manifest).request
+        return read_manifest(out).request
     note = out / UNFINISHED / _REQUEST
-    return note.read_text(encoding="ascii") if note.exists() else None
+    return note.read_text(encoding="latin-1") if note.exists() else None
 
 
 def refuse_foreign(out: Path) -> None:
@@ -66,22 +67,29 @@ def claimed(out: Path, request: str) -> Iterator[Path]:
     try:
         work.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise UserError(f"Cannot write to {out}: {error.strerror}.") from None
+        raise cannot_write(out, error) from None
     with locked(work / _LOCK, f"preparing {out}"):
+        held = HeldFolder(out)
         try:
-            if not is_prepared(out):
-                _forget_other_request(out, work, request)
-            yield work
+            with guarded(out), writing(out):
+                if not is_prepared(out):
+                    _forget_other_request(out, work, request)
+                yield work
         except KeyboardInterrupt:
             log.info("Stopped. The same command carries on from what has been saved.")
             raise
         finally:
-            nothing_to_resume = all(path.name in (_LOCK, _REQUEST) for path in work.glob("*"))
-            if is_prepared(out) or nothing_to_resume:
-                shutil.rmtree(work, ignore_errors=True)
-            if created:
-                with suppress(OSError):
-                    out.rmdir()
+            if not held.has_moved:
+                _tidy(out, created)
+
+
+def _tidy(out: Path, created: bool) -> None:
+    nothing_to_resume = all(path.name in (_LOCK, _REQUEST) for path in (out / UNFINISHED).glob("*"))
+    if is_prepared(out) or nothing_to_resume:
+        shutil.rmtree(out / UNFINISHED, ignore_errors=True)
+    if created:
+        with suppress(OSError):
+            out.rmdir()
 
 
 @contextmanager
@@ -104,8 +112,18 @@ def locked(path: Path, doing: str) -> Iterator[None]:
         lock.release()
 
 
+def start_again(work: Path, request: str) -> None:
+    """Drop the work done so far, with any files that it has finished, and keep the claim."""
+    for path in list(work.parent.iterdir()):
+        if any(fnmatch(path.name, pattern) for pattern in _OUTPUTS):
+            path.unlink()
+    clear(work)
+    write_text(work / _REQUEST, request)
+
+
 def clear(work: Path) -> None:
     """Drop the work done so far, which could never become a corpus."""
+    refuse_moved(work)
     for path in list(work.iterdir()):
         if path.is_dir():
             shutil.rmtree(path)
@@ -116,14 +134,13 @@ def clear(work: Path) -> None:
 def _forget_other_request(out: Path, work: Path, request: str) -> None:
     note = work / _REQUEST
     if note.exists():
-        if note.read_text(encoding="ascii") == request:
+        if note.read_text(encoding="latin-1") == request:
             log.info("Carrying on with the unfinished preparation in %s", out)
             for partial in [*out.glob(_PARTIAL), *work.glob(_PARTIAL)]:
                 partial.unlink()  # left by a process that was killed while it wrote
             return
         log.info("Starting again: the unfinished work in %s was for other text or options", out)
-        for path in list(out.iterdir()):
-            if any(fnmatch(path.name, pattern) for pattern in _OUTPUTS):
-                path.unlink()
-    clear(work)
-    write_text(note, request)
+        start_again(work, request)
+    else:
+        clear(work)
+        write_text(note, request)

@@ -2,14 +2,14 @@
 
 import logging
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from budgetlm import __version__
-from budgetlm.errors import UserError, first_line
+from budgetlm.errors import NO_ROOM, UserError, first_line
 from budgetlm.evaluation import results, saved
 from budgetlm.evaluation.config import EvalConfig
 from budgetlm.evaluation.diagnosis_text import collapse_advice
@@ -26,6 +26,8 @@ from budgetlm.evaluation.tasks.data import TaskData
 from budgetlm.evaluation.tasks.glue_archive import write_archive
 from budgetlm.evaluation.workloads import Workload, check_tasks, workload_for
 from budgetlm.io.files import content_hash, write_stored
+from budgetlm.io.folders import guarded, refuse_moved
+from budgetlm.io.staging import staging
 from budgetlm.io.text import duration
 from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.graphs import can_capture
@@ -92,6 +94,10 @@ class _EvalSession:
     """One for each task that has not failed."""
 
     def run(self) -> Evaluated:
+        with ExitStack() as claims:
+            return self._run(claims)
+
+    def _run(self, claims: ExitStack) -> Evaluated:
         config, loaded = self.config, self._load()
         stem, store = self._file_stem(loaded), config.folder / FINISHED
         save = self.workload.save_folder(config.folder / f"{stem}-model")
@@ -106,6 +112,9 @@ class _EvalSession:
         for path, flag in ((save, "--save"), (config.archive, "--archive")):
             if path:
                 _require_writable(path.resolve().parent, flag)
+        claims.enter_context(guarded(config.folder))
+        if save:
+            self.runners[0].scratch = claims.enter_context(staging(save, "--save"))
 
         log.info(
             "Evaluating %s%s on %s under the protocol %s, on %s in %s.",
@@ -206,6 +215,9 @@ class _EvalSession:
             log.warning("Interrupted. The same command goes on from here.")
             raise
         except Exception as error:  # running out of memory on one task must not lose the others
+            refuse_moved(runner.store)
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise
             name, unexpected = runner.data.task.name, f"{type(error).__name__}: {first_line(error)}"
             self.failed[name] = cause = str(error) if isinstance(error, UserError) else unexpected
             log.warning("%s failed, so there will be no average. %s", name, cause)
@@ -245,4 +257,5 @@ def _require_writable(folder: Path, flag: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise UserError(f"Cannot write in {folder}: {error.strerror}. Change {flag}.") from None
+        fix = f"Make room there, or change {flag}" if error.errno in NO_ROOM else f"Change {flag}"
+        raise UserError(f"Cannot write in {folder}: {error.strerror}. {fix}.") from None

@@ -7,6 +7,7 @@ from typing import Any
 
 from budgetlm.errors import UserError
 from budgetlm.evaluation.results import EVALUATIONS
+from budgetlm.io.paths import user_path
 from budgetlm.recipe.files import Overrides
 from budgetlm.runs import is_run
 
@@ -62,7 +63,7 @@ class EvalConfig:
         names = {field.name for field in fields(cls)} - {"model", "changes"}
         changes = {key: value for key, value in options.items() if value is not None}
         given = {key: changes.pop(key) for key in names & changes.keys()}
-        given |= {key: Path(given[key]).expanduser() for key in _PATHS if key in given}
+        given |= {key: user_path(given[key]) for key in _PATHS if key in given}
         if isinstance(given.get("text_columns"), str):
             given["text_columns"] = [given["text_columns"]]
         if changes.get("epochs") == 0:
@@ -87,5 +88,5 @@ class EvalConfig:
     @property
     def folder(self) -> Path:
         """The folder that the results go to."""
-        home = Path(self.model).expanduser()
+        home = user_path(self.model)
         return self.out or (home if is_run(home) else Path()) / EVALUATIONS

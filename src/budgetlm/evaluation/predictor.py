@@ -20,6 +20,7 @@ from budgetlm.evaluation.kinds import find_kind
 from budgetlm.evaluation.kinds.labels import LabelsKind
 from budgetlm.evaluation.prediction_files import SUFFIXES, Answered, write_csv, write_jsonl
 from budgetlm.evaluation.tasks.examples import Example
+from budgetlm.io.paths import user_path
 from budgetlm.io.text import counted
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.runtime.memory import is_out_of_memory
@@ -58,7 +59,7 @@ class Predictor:
     def __init__(
         self, folder: Path | str, *, device: str = "auto", trust_remote_code: bool = False
     ) -> None:
-        folder = Path(folder).expanduser()
+        folder = user_path(folder)
         self.task = task = saved.read_task(folder)
         # In fp32 an answer does not depend on the sequences that share its batch.
         self.hardware = choose_hardware(device, "fp32", fall_back=True)
@@ -101,8 +102,7 @@ class Predictor:
                 skipped.add(path, line, "it holds half of a \\u surrogate pair")
             else:
                 rows[number] = line, texts
-        if skipped.count:
-            log.warning("%s", skipped)
+        skipped.report()
         if not rows:
             raise UserError(f"{path} has no row with text in {' or '.join(wanted)}.")
         answers = dict(zip(rows, self._predict(list(rows.values())), strict=True))
@@ -165,7 +165,7 @@ def predict(
     """
     if (texts is None) == (data is None):
         raise UserError("Give either texts or --data TABLE.")
-    path = None if out is None else Path(out).expanduser()
+    path = None if out is None else user_path(out)
     if path and (path.suffix.lower() not in SUFFIXES or not path.parent.is_dir()):
         raise UserError(f"--out {path} must be a .csv or .jsonl file in a folder that exists.")
     if path and path.exists():
@@ -177,7 +177,7 @@ def predict(
     else:
         assert data is not None
         columns = [text_columns] if isinstance(text_columns, str) else text_columns or ()
-        names, rows = predictor.whole_table(Path(data).expanduser(), columns, encoding)
+        names, rows = predictor.whole_table(user_path(data), columns, encoding)
     if path and path.suffix.lower() == ".csv":
         several = predictor.task.kind_name == LabelsKind.name
         write_csv(path, names, rows, predictor.task.classes if several else [])

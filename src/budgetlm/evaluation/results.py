@@ -190,6 +190,8 @@ class TaskResult(Spec):
     """The number of rows that were scored."""
     skipped_rows: int
     """The number of broken or unlabelled rows that were left out of either split."""
+    shared_rows: Annotated[int, Field(ge=0), unstored(0)] = 0
+    """The number of rows that were left out because their text was in both of a user's files."""
     complete: bool | None
     """Whether both splits have the official number of rows. None for a user's own task."""
     seconds: NonNegative
@@ -309,5 +311,6 @@ def read_evaluations(
     """Read the evaluations of a run's final weights, or of its `unfinished` ones, oldest first."""
     paths = (Path(run_folder) / EVALUATIONS).glob("*.json")
     oldest_first = sorted(paths, key=lambda path: (path.stat().st_mtime_ns, path.name))
-    found = [read_stored(path, Evaluation) for path in oldest_first]
+    fix = "Delete it, and run the same `eval` again: the seeds that it finished are kept."
+    found = [read_stored(path, Evaluation, fix) for path in oldest_first]
     return [e for e in found if e.model.kind == "run" and e.model.unfinished == unfinished]

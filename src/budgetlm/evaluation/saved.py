@@ -1,6 +1,5 @@
 """The folder that holds a model fine-tuned on a user's own task."""
 
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,11 +14,14 @@ from budgetlm.evaluation.models.base import Backbone
 from budgetlm.evaluation.models.native import NativeBackbone
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.suites import Task
-from budgetlm.io.files import read_stored, write_stored
+from budgetlm.io.checksums import CHECKSUMS, changed, checksums_of, read_checksums, write_checksums
+from budgetlm.io.files import read_stored, write_stored, writing
+from budgetlm.io.folders import refuse_moved
 from budgetlm.spec import Count, Spec, Stored, unstored
 
 TASK, _HEAD, _ENCODER = "task.json", "head.safetensors", "encoder"
-_FILES = {TASK, _HEAD, _ENCODER, FILE_NAME}
+_FILES = {TASK, _HEAD, _ENCODER, FILE_NAME, CHECKSUMS}
+_AGAIN = "Restore it from a copy, or delete the model's folder and run its `eval --save` again."
 
 
 class Record(Spec):
@@ -42,7 +44,7 @@ class SavedTask(Stored):
     pad_id: int
     max_length: Count
     settings: Settings
-    text_columns: list[str]
+    text_columns: Annotated[list[str], Field(min_length=1)]
     classes: list[str]
     centre: float
     scale: float
@@ -82,7 +84,10 @@ def read_task(folder: Path) -> SavedTask:
             f"{folder} is not a fine-tuned model: it has no {TASK}. "
             "`budgetlm eval MODEL --data TABLE --save DIR` makes one."
         )
-    return read_stored(folder / TASK, SavedTask)
+    task = read_stored(folder / TASK, SavedTask, _AGAIN)
+    if read_checksums(folder).differs(folder, TASK):
+        raise changed(folder / TASK, _AGAIN)
+    return task
 
 
 def is_saved(folder: Path, key: str) -> bool:
@@ -94,6 +99,7 @@ def is_saved(folder: Path, key: str) -> bool:
         return False
     if (folder / TASK).is_file():
         if (task := read_task(folder)).key == key:
+            read_checksums(folder).verify(folder, fix=_AGAIN)
             return True
         if task.collapsed and {path.name for path in folder.iterdir()} <= _FILES:
             return False
@@ -115,9 +121,10 @@ def save(
     settings: Settings,
     pad_id: int,
     key: str,
+    scratch: Path,
     record: Record | None = None,
 ) -> None:
-    """Write the model to a new or empty folder, which is filled only once all of it is written."""
+    """Write the model in `scratch`, and then move it to a new or empty folder on that disk."""
     fitted = dict(adapter.fitted)
     centre, scale = fitted.pop("centre", 0.0), fitted.pop("scale", 1.0)
     description = SavedTask(
@@ -136,15 +143,17 @@ def save(
         record=record,
     )
     folder = folder.resolve()
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
-        partial = Path(scratch) / "model"
+    with writing(folder):
+        partial = scratch / "model"
         (partial / _ENCODER).mkdir(parents=True)
         model.backbone.save(partial / _ENCODER)
         save_model(model.head, str(partial / _HEAD))
         adapter.tokenizer.save(str(partial / FILE_NAME))
         write_stored(partial / TASK, description)
+        write_checksums(partial, checksums_of(partial, _FILES), {})
+        refuse_moved(folder)
         if (folder / TASK).is_file() and read_task(folder).collapsed:
-            folder.rename(Path(scratch) / "collapsed")
+            folder.rename(scratch / "collapsed")
         elif folder.is_dir():
             folder.rmdir()
         partial.rename(folder)
@@ -152,13 +161,14 @@ def save(
 
 def load(folder: Path, task: SavedTask, adapter: TaskAdapter, trust_remote_code: bool) -> TaskModel:
     """Load the encoder and the head that `save` wrote."""
+    read_checksums(folder).verify(folder, fix=_AGAIN)
     try:
         backbone = _load_backbone(folder / _ENCODER, task, trust_remote_code)
         model = TaskModel(backbone, adapter, task.settings)
         load_model(model.head, folder / _HEAD)
     except (SafetensorError, OSError, RuntimeError) as error:
         cause = first_line(error)
-        raise UserError(f"{folder} is damaged ({cause}). Restore it from a copy.") from None
+        raise UserError(f"{folder} is damaged ({cause}). {_AGAIN}") from None
     return model
 
 

@@ -111,6 +111,7 @@ def task_results(
             trained_rows=len(trained),
             scored_rows=len(rows.examples),
             skipped_rows=data.train.skipped + rows.skipped,
+            shared_rows=data.shared_rows,
             complete=None if task.is_custom else official,
             seconds=round(sum(each.seconds for each in seed_results), 2),
             step_paths=[each.step_path for each in seed_results] if tried else [],

@@ -45,6 +45,7 @@ def _row(name: str, task: TaskResult) -> tuple[str, ...]:
         f"collapsed in {len(task.collapsed_seeds)} of {len(task.scores)}": task.collapsed,
         "partial data": task.complete is False,
         f"{task.skipped_rows:,} skipped": task.skipped_rows,
+        f"{task.shared_rows:,} shared rows left out": task.shared_rows,
         f"{task.cut_rows:,} cut": task.cut_rows,
         "not averaged": not task.averaged,
     }

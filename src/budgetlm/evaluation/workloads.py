@@ -15,6 +15,7 @@ from budgetlm.evaluation.tasks.data import TaskData, load_task
 from budgetlm.evaluation.tasks.glue_archive import check_target, load_tests
 from budgetlm.evaluation.tasks.sources import Unreachable
 from budgetlm.evaluation.tasks.suites import Suite, Task, find_suite
+from budgetlm.io.paths import user_path
 
 log = logging.getLogger(__name__)
 
@@ -160,7 +161,7 @@ def check_tasks(
     name: str, tasks: Sequence[str] | None, protocol: str, data: str | Path | None
 ) -> None:
     """Fetch and read a suite's tasks as `evaluate` would. Raise `UserError` if any is missing."""
-    suite, folder = find_suite(name), None if data is None else Path(data).expanduser()
+    suite, folder = find_suite(name), None if data is None else user_path(data)
     if folder is not None and not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give the one that holds the tasks.")
     for task in _select(suite, tasks, find_protocol(protocol)):

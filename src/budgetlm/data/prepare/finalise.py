@@ -34,7 +34,7 @@ def id_dtype(vocab_size: int) -> str:
 
 
 def finalise_corpus(
-    work: Path, out: Path, state: PrepareState, request: Request, duplicates: int
+    work: Path, out: Path, state: PrepareState, request: Request, dropped: dict[str, int]
 ) -> Manifest:
     """Move the tokens from `work` to `out`. Each step can be repeated after an interruption."""
     tokenizer = load_tokenizer(work / FILE_NAME)
@@ -65,7 +65,6 @@ def finalise_corpus(
         write_sorted_order(out / ORDER, tokens, counts, length)
         sorted_rows = SortedOrder(length=length, sha256=file_hash(out / ORDER))
         hashes.append([sorted_rows.sha256])
-    dropped = {"duplicate_documents": duplicates, "filtered_parts": state.parts_filtered}
     manifest = Manifest.model_validate(
         {
             "fingerprint": content_hash([json.loads(tokenizer.to_str()), hashes]),
@@ -76,7 +75,8 @@ def finalise_corpus(
             "validation_tokens": state.tokens[VALIDATION],
             "skipped": state.skipped,
             "skipped_examples": state.skipped_examples,
-            "dropped": dropped,
+            "dropped": dropped | {"filtered_parts": state.parts_filtered},
+            "warnings": state.warnings,
             "vocab_size": vocab_size,
             "vocab_size_asked": state.vocab_size_asked,
             "held_out": state.held_out,

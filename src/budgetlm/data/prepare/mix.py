@@ -40,7 +40,6 @@ class SourceMix:
     ) -> None:
         self._sources, self._repeats = sources, repeats
         self._weights = weights or (1.0,) * len(sources)
-        self.duplicates = sum(int(marks.sum()) for marks in repeats)
 
     def chunks(self, skipped: Skipped, at: Place | None = None) -> Generator[Chunk, None, None]:
         """Yield the chunks after `at`. Close it if it is left unfinished: it may hold a lock."""

@@ -38,7 +38,7 @@ def survey_text(
         survey, at, given = Survey(), Place(), sum(c.first for c in validation.chunks(skipped))
 
     def save() -> None:
-        printable = Skipped(skipped.count, skipped.printable_examples)
+        printable = Skipped(skipped.count, skipped.printable_examples, skipped.doubts)
         note = _Reached(place=at, skipped=printable, validation_documents=given)
         with replacing(path) as partial, partial.open("wb") as file:
             np.savez(file, reached=note.model_dump_json().encode(), **survey.to_arrays())

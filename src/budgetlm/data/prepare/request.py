@@ -23,8 +23,12 @@ from budgetlm.data.tokenizer import (
 from budgetlm.errors import UserError
 from budgetlm.io.files import content_hash
 
-# Raise this when the same request would give other tokens, so that no cache serves the old ones.
-METHOD = 1
+METHOD = 2
+"""Raise this when the same request would give other tokens, so that no cache serves the old ones.
+
+Method 1 lets copies of validation text into training. It remains so that the corpus of an older run
+or sweep can be made again.
+"""
 Source = LocalText | HubText
 
 
@@ -42,6 +46,7 @@ class Request:
     """The files left out while the sources were listed."""
     to_train: str = BPE_2
     """The tokenizer to train if `tokenizer` is None."""
+    method: int = METHOD
 
     @cached_property
     def key(self) -> str:
@@ -49,7 +54,7 @@ class Request:
         trained = None if self.to_train == BPE_1 else self.to_train
         return content_hash(
             [
-                METHOD,
+                self.method,
                 [text.identity() for text in self.train],
                 [text.identity() for text in self.validation],
                 self.vocab_size,
@@ -76,6 +81,7 @@ def make_request(
     may_skip_most: bool = False,
     max_chars: int | None = None,
     max_hub_chars: int | None = None,
+    method: int = METHOD,
 ) -> Request:
     """Check the options and find the sources.
 
@@ -101,7 +107,7 @@ def make_request(
     def find(name: str, split: str) -> Source:
         if is_hub(name):
             return HubText.find(name, text_column, split)
-        return find_text(name, text_column, encoding, skipped, include, may_skip_most)
+        return find_text(name, text_column, encoding, skipped, include, may_skip_most, method > 1)
 
     def unseen(source: Source) -> Source:
         return _unseen(source, seen) if isinstance(source, LocalText) else source
@@ -124,7 +130,7 @@ def make_request(
     if not any(isinstance(s, HubText) or s.files for s in train):
         raise UserError("--validation names all of the text, which leaves none to train on.")
     named = None if tokenizer is None else named_tokenizer(tokenizer)
-    return Request(names, train, held_out, vocab_size, named, stages, skipped, to_train)
+    return Request(names, train, held_out, vocab_size, named, stages, skipped, to_train, method)
 
 
 def _unseen(text: LocalText, seen: set[Path]) -> LocalText:

@@ -4,7 +4,11 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from budgetlm.data.wording import wording
+
 CHUNK_CHARS = 2048
+_COMPARED_BYTES = 1200
+"""Spacing moves the end of a chunk, so only this much of its wording is compared."""
 
 
 class Chunk(NamedTuple):
@@ -15,11 +19,18 @@ class Chunk(NamedTuple):
     """Whether it opens its document."""
     document: int
     """The `content_key` of the document's first chunk, which all copies of it share."""
+    opening: str = ""
+    """The text of that chunk."""
 
 
 def content_key(data: bytes) -> int:
     """Return a number below 2**64 that depends on the content alone, and is as good as random."""
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "big")
+
+
+def wording_key(text: str) -> int:
+    """Return a key that a chunk shares with its copies in another case or with other spacing."""
+    return content_key(wording(text)[:_COMPARED_BYTES])
 
 
 def cell_text(cell: str) -> str:
@@ -31,12 +42,11 @@ def cell_text(cell: str) -> str:
 
 def chunked(blocks: Iterable[str]) -> Iterator[Chunk]:
     """Turn one document, read in blocks of any size, into its chunks."""
-    document = None
+    document, opening = 0, ""
     for text in cut(blocks):
-        if first := document is None:
-            document = content_key(text.encode())
-        assert document is not None
-        yield Chunk(text, first, document)
+        if first := not opening:
+            document, opening = content_key(text.encode()), text
+        yield Chunk(text, first, document, opening)
 
 
 def cut(blocks: Iterable[str]) -> Iterator[str]:

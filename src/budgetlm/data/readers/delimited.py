@@ -5,6 +5,7 @@ goes back over the lines of a broken row so that a stray quote costs that row al
 """
 
 import csv
+import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -50,10 +51,24 @@ def _rows(
     path: Path, header: _Header, places: list[int], encoding: str, skipped: Skipped
 ) -> Iterator[tuple[int, list[str]]]:
     width, needed = len(header.names), max(places, default=0) + 1
-    lines = islice(read_lines(path, encoding), header.line - 1, None)
+    lines = read_lines(path, encoding)
+    above = _records(iter(list(islice(lines, header.line - 1))), header.delimiter, None)
+    lost = [line for line, cells, _ in above if cells and _extent(cells) >= width]
+    if len(lost) > (1 if width > 1 else 3):  # fewer are likely to be a title
+        skipped.doubt(
+            f"{path}, lines {lost[0]} to {lost[-1]}",
+            f"these stand above the header on line {header.line}, and are not read. If they are "
+            "rows, move the header to the top.",
+        )
     # Under a header without a delimiter, a comma at the end of a row is part of its text.
     delimiter = header.delimiter if header.delimiter in next(lines)[1] else _UNUSED_DELIMITER
-    for line, cells in _records(lines, delimiter, width):
+    for line, cells, taken in _records(lines, delimiter, width):
+        if _look_like_rows(taken, delimiter, width):
+            skipped.doubt(
+                f"{path}, lines {line} to {taken[-1][0]}",
+                f"quotes make these {len(taken):,} lines one row, though they look like rows of "
+                'their own. If they are, put that text in quotes and write each " in it as "".',
+            )
         if cells is None:
             skipped.add(path, line, "a quote is out of place or never closed")
         elif not (extent := _extent(cells)):
@@ -62,6 +77,20 @@ def _rows(
             skipped.add(path, line, f"{len(cells)} cells, but the header has {width}")
         else:
             yield line, cells
+
+
+def _look_like_rows(taken: Sequence[_Line], delimiter: str, width: int) -> bool:
+    """Say whether the lines of one valid record may be rows that two stray quotes have joined."""
+    if len(taken) < 2:
+        return False
+    lines = [text.rstrip() for _, text in taken if text.strip()]
+    if width == 1:  # the only sign is a closing quote that is an inch mark
+        return bool(re.search(r'(?<!\d)\d{1,3}"$', lines[-1]))
+    # In prose a space follows a comma. Where one pads the cells too, it takes more lines to tell.
+    tight = sum(len(re.findall(f"{re.escape(delimiter)}(?=[^ ])", t)) >= width - 1 for t in lines)
+    even = sum(text.count(delimiter) == width - 1 for text in lines)
+    opens_a_row = lines[0].count(delimiter) >= width - 1
+    return opens_a_row and (tight > max(1, len(lines) / 2) or even >= max(4, 0.9 * len(lines)))
 
 
 def _extent(cells: Sequence[str]) -> int:
@@ -79,7 +108,7 @@ def _header(path: Path, encoding: str, columns: Sequence[str]) -> _Header:
     tables = [
         [
             _Header(line, delimiter, cells[: _extent(cells)])
-            for line, cells in _records(iter(head), delimiter, None)
+            for line, cells, _ in _records(iter(head), delimiter, None)
             if cells and _extent(cells)
         ]
         for delimiter in delimiters
@@ -101,8 +130,11 @@ def _header(path: Path, encoding: str, columns: Sequence[str]) -> _Header:
 
 def _records(
     lines: Iterator[_Line], delimiter: str, width: int | None
-) -> Iterator[tuple[int, list[str] | None]]:
-    """Yield each record's first line and its cells, which are None where the quoting is broken."""
+) -> Iterator[tuple[int, list[str] | None, Sequence[_Line]]]:
+    """Yield each record's first line's number, its cells and its lines.
+
+    The cells are None where the quoting is broken. The lines hold only until the next record.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
     again: deque[_Line] = deque()
     taken: list[_Line] = []
@@ -129,13 +161,14 @@ def _records(
         number, first = taken[0]
         if cells is None or _merged_rows(taken, cells, delimiter, width):
             again.extendleft(reversed(taken[1:]))
+            del taken[1:]
             reader = parser()
             # Scripts write TSV with no quoting at all, so there a quote is plain text.
             literal = delimiter == "\t" or width == 1
             cells = first.rstrip("\n").split(delimiter) if literal else None
         if width == 1 and cells and _extent(cells) > 1:
             cells = [first.rstrip("\n")]  # with one column, the delimiter is only punctuation
-        yield number, cells
+        yield number, cells, taken
 
 
 def _merged_rows(taken: list[_Line], cells: list[str], delimiter: str, width: int | None) -> bool:

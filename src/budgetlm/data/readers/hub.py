@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import Field
 
 from budgetlm.data.disk import require_space, size_text, token_bytes
 from budgetlm.data.progress import Reporter
@@ -19,7 +20,8 @@ from budgetlm.data.readers.hubclient import HubName, HubStream
 from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.sources import WEB_CORPUS, table_documents
 from budgetlm.data.workspace import locked
-from budgetlm.errors import UserError
+from budgetlm.errors import Damaged, UserError
+from budgetlm.io.checksums import checksum
 from budgetlm.io.files import cache_folder, content_hash, read_stored, replacing, write_stored
 from budgetlm.spec import Stored
 
@@ -42,6 +44,7 @@ class Download(Stored):
     shard: int = 0
     rows: int = 0
     complete: bool = False
+    checksums: dict[str, str | None] = Field(default_factory=dict)
 
 
 def is_hub(name: str) -> bool:
@@ -112,7 +115,8 @@ class HubText:
                     with replacing(path := _file(folder, done.files)) as partial:
                         table = pa.table({"text": pa.array(waiting, pa.large_string())})
                         pq.write_table(table, partial, compression="zstd", use_dictionary=False)
-                    done = now.model_copy(update={"files": done.files + 1})
+                    checksums = done.checksums | {path.name: checksum(path)}
+                    done = now.model_copy(update={"files": done.files + 1, "checksums": checksums})
                     write_stored(folder / _NOTE, done)
                     del waiting[:], table
                     yield path
@@ -150,11 +154,15 @@ def _file(folder: Path, number: int) -> Path:
 
 
 def _kept(folder: Path) -> Download:
-    """Return what an earlier download left, unless some of it has been deleted since."""
+    """Return what an earlier download left, unless some of it is missing or damaged."""
     if (folder / _NOTE).exists():
-        done = read_stored(folder / _NOTE, Download)
-        if all(_file(folder, number).exists() for number in range(done.files)):
-            return done
+        with suppress(Damaged):
+            done = read_stored(folder / _NOTE, Download)
+            paths = [_file(folder, number) for number in range(done.files)]
+            is_whole = all(checksum(folder / name) == was for name, was in done.checksums.items())
+            if is_whole and all(path.exists() for path in paths):
+                return done
+        log.warning("The download in %s is damaged, so it is fetched again.", folder)
     return Download()
 
 

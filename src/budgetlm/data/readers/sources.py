@@ -24,6 +24,7 @@ from budgetlm.data.readers.tables import READERS, is_table, read_table, read_tab
 from budgetlm.data.readers.textfiles import codec_name, format_suffix, read_blocks
 from budgetlm.data.shards import file_hash
 from budgetlm.errors import UserError
+from budgetlm.io.paths import user_path
 
 EMBEDDED, WEB_CORPUS = "builtin:sotu", "builtin:fineweb-edu"
 Sources = str | Path | Sequence[str | Path]
@@ -103,13 +104,14 @@ def find_text(
     skipped: Skipped,
     include: Sequence[str] = (),
     may_skip_most: bool = False,
+    wary_of_splits: bool = True,
 ) -> LocalText:
     """Find the text that a file, a folder or the embedded corpus's name stands for."""
     codec_name(encoding)
     if name.startswith("builtin:"):
         return LocalText(embedded_files(name))
     column = "text" if column is None else column
-    path = Path(name).expanduser()
+    path = user_path(name)
     if not name or not path.exists():
         hint = "A Hub data set is named hf://owner/name." if "://" in name else "Check the path."
         raise UserError(f"{name or 'An empty path'} does not exist. {hint}")
@@ -132,7 +134,7 @@ def find_text(
             )
         raise UserError(f"{path} is empty: it has no text files ({kinds}).{found}")
     files = _with_column(files, column, encoding, skipped)
-    splits = divide(path, files)
+    splits = divide(path, files, wary_of_splits)
     for test_file in splits[TEST]:
         skipped.add(test_file, None, "the test split")
     return LocalText(splits[TRAIN], column, encoding, splits[VALIDATION])

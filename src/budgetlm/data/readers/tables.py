@@ -63,9 +63,9 @@ def read_table_from(
     if reader is jsonrows and jsonrows.has_lines(path, encoding):
         return jsonrows.rows(path, columns, encoding, skipped, line)
     rows = read_table(path, columns, encoding=encoding, skipped=skipped)
-    counted = skipped.count, list(skipped.examples)
+    counted = skipped.count, list(skipped.examples), list(skipped.doubts)
     first = list(islice(rows, row, row + 1))
-    skipped.count, skipped.examples = counted
+    skipped.count, skipped.examples, skipped.doubts = counted
     return chain(first, rows)
 
 

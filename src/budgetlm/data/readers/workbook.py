@@ -30,6 +30,15 @@ def rows(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) ->
 def whole(path: Path, columns: Sequence[str], encoding: str, skipped: Skipped) -> WholeTable:
     with _opened(path) as book:
         sheet, header_line, header = _header(book, columns)
+        wanted = columns or [name for name in header if name]
+        for other in (each for each in book.worksheets if each is not sheet):
+            heads = islice(_rows_of(other), HEADER_WITHIN_ROWS)
+            if any(all(matches(name, cells) for name in wanted) for _, cells in heads):
+                skipped.doubt(
+                    f"{path}, sheet {other.title!r}",
+                    f"it has the same columns, but only {sheet.title!r} is read. To use its rows, "
+                    "move them there.",
+                )
         found = [(line, cells) for line, cells in _rows_of(sheet) if line > header_line]
     width = max([len(header), *(len(cells) for _, cells in found)])
     padded = ((line, cells + [""] * (width - len(cells))) for line, cells in found)

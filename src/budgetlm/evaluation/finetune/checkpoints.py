@@ -2,12 +2,13 @@
 
 import logging
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -48,11 +49,15 @@ class Checkpoint:
             return None
         try:
             with safe_open(self.file, "pt") as opened:
-                position = Position.model_validate_json((opened.metadata() or {})["position"])
+                notes = opened.metadata() or {}
+                position = Position.model_validate_json(notes["position"])
                 names = opened.keys()
                 # Copies, since Windows cannot replace a file that is still mapped.
-                return position, {name: opened.get_tensor(name).clone() for name in names}
-        except (OSError, SafetensorError, KeyError, ValidationError) as error:
+                tensors = {name: opened.get_tensor(name).clone() for name in names}
+            if "checksum" in notes and notes["checksum"] != _checksum(tensors):
+                raise ValueError("its checksum differs")
+            return position, tensors
+        except (OSError, SafetensorError, KeyError, ValueError) as error:
             log.warning(
                 "%s is damaged (%s), so its seed starts again.", self.file, first_line(error)
             )
@@ -63,9 +68,18 @@ class Checkpoint:
             self.file.parent.mkdir(exist_ok=True)
             with replacing(self.file) as partial:
                 packed = {name: tensor.contiguous() for name, tensor in tensors.items()}
-                save_file(packed, partial, {"position": position.model_dump_json()})
+                notes = {"position": position.model_dump_json(), "checksum": _checksum(packed)}
+                save_file(packed, partial, notes)
         except (OSError, SafetensorError) as error:
             log.warning("Cannot write %s (%s). Going on without it.", self.file, first_line(error))
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    value = 0
+    for name in sorted(tensors):
+        as_bytes = tensors[name].detach().cpu().flatten().view(torch.uint8)
+        value = zlib.crc32(as_bytes.numpy().data, value)
+    return f"{value:08x}"
 
 
 def remove_checkpoints(folder: Path, key: str) -> None:

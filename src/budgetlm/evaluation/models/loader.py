@@ -8,6 +8,7 @@ from budgetlm.evaluation.models.base import EvalModel
 from budgetlm.evaluation.models.native import NativeModel, untrained_recipe
 from budgetlm.evaluation.saved import TASK
 from budgetlm.evaluation.tasks.suites import Task
+from budgetlm.io.paths import user_path
 from budgetlm.recipe.files import Overrides, shipped_recipes
 from budgetlm.runs import is_run, load_run
 from budgetlm.runs.pretrained import is_adapted
@@ -24,7 +25,7 @@ def open_model(
     trust_remote_code: bool = False,
 ) -> EvalModel:
     """Open a model. `finished_for` names tasks that it must answer without any fine-tuning."""
-    name, path = str(model), Path(model).expanduser()
+    name, path = str(model), user_path(model)
     recipe = not path.is_dir() and (path.suffix == ".toml" or name in shipped_recipes())
     if finished_for and (untrained or recipe or is_run(path)):
         raise UserError(

@@ -43,6 +43,8 @@ class TaskRunner(ABC):
     """The folder of finished (task, seed) pairs."""
     save: Path | None = None
     """Where a runner that fine-tunes saves its first seed's model."""
+    scratch: Path | None = field(default=None, kw_only=True)
+    """An empty folder on the same disk as `save`."""
     options: LoopOptions = field(default_factory=LoopOptions, kw_only=True)
     results: list[SeedResult] = field(default_factory=list, init=False)
     """One for each seed so far."""

@@ -94,6 +94,7 @@ class FineTuningRunner(TaskRunner):
         first, rows = next(iter(self.data.scored.items()))
         if seed == 0 and self.save and not saved.is_saved(self.save, self.model_key):
             assert isinstance(model, TaskModel)
+            assert self.scratch
             saved.save(
                 self.save,
                 model,
@@ -102,6 +103,7 @@ class FineTuningRunner(TaskRunner):
                 settings=self.settings,
                 pad_id=self.eval_model.pad_id,
                 key=self.model_key,
+                scratch=self.scratch,
                 record=saved.Record(
                     started_from=self.eval_model.info.name,
                     trained_rows=len(self.train),

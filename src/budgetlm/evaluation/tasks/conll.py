@@ -46,7 +46,11 @@ def read_conll(path: Path, column: str | None, encoding: str, skipped: Skipped) 
             return False
         return numbered or len(fields) != width or (fields[0] == "#" and fields[place] not in tags)
 
-    kept = [line for line in lines if not is_remark(line[1])]
+    kept: list[_Line] = []
+    for number, fields in lines:
+        is_inside = bool(kept) and kept[-1][1][:1] not in ([], ["-DOCSTART-"])
+        lacks_its_tag = is_inside and len(fields) == 1 and re.match(r"#\w", fields[0])
+        kept += [(number, fields)] if lacks_its_tag or not is_remark(fields) else []
     if _is_header(plain, place):
         kept = [line for line in kept if line[1] is not plain[0]]
     sentences = []

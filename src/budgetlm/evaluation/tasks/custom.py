@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
+from budgetlm.data.wording import wording
 from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation.kinds import KINDS
 from budgetlm.evaluation.kinds.base import TaskKind
@@ -28,8 +29,10 @@ def load_custom(
     if (metric := metric or kind.custom_metrics[0]) not in kind.custom_metrics:
         raise UserError(f"This task has no metric {metric}. {suggest(metric, kind.custom_metrics)}")
     train, *given = found.splits
+    shared = 0
     if given:
         split, scored = "validation", given[0]
+        shared = _leave_out_shared(source, train, scored) if needs_train else 0
     elif needs_train:
         split, scored = HELD_OUT, _hold_out(source.file, train, kind)
     else:
@@ -53,7 +56,7 @@ def load_custom(
         " and ".join(task.text_columns),
         kind.describe_labels(task, train.examples, scored.examples),
     )
-    return TaskData(task, train, {split: scored})
+    return TaskData(task, train, {split: scored}, shared_rows=shared)
 
 
 def _read(source: CustomTask) -> tuple[TaskKind, CustomRows]:
@@ -71,13 +74,42 @@ def _read(source: CustomTask) -> tuple[TaskKind, CustomRows]:
     raise UserError(f"{source.file} holds no labels of the type {wanted}. Change --label-type.")
 
 
+def _leave_out_shared(source: CustomTask, train: Rows, scored: Rows) -> int:
+    """Make sure that no scored text is trained on, and return how many rows that costs."""
+    both = set(map(_wording, train.examples)) & set(map(_wording, scored.examples))
+    if not both:
+        return 0
+    only_train, only_scored = (
+        [example for example in rows.examples if _wording(example) not in both]
+        for rows in (train, scored)
+    )
+    shared = len(scored.examples) - len(only_scored)
+    cause = (
+        f"{shared:,} of the {len(scored.examples):,} rows of {source.validation} "
+        f"{'is' if shared == 1 else 'are'} also in {source.file}"
+    )
+    if len(only_scored) >= min(MIN_ROWS, shared):
+        log.warning("%s, and so left out of the score.", cause)
+        scored.examples = only_scored
+        return shared
+    # The validation file is a part of the other, so it was meant to be held out of it.
+    if len({example.label for example in only_train}) < 2:
+        raise UserError(
+            f"{cause}, which leaves too little to train on. Give --validation other rows, or "
+            "leave it out to have some held out."
+        )
+    left_out, train.examples = len(train.examples) - len(only_train), only_train
+    log.warning("%s, so their %s copies there are left out of training.", cause, f"{left_out:,}")
+    return left_out
+
+
 def _hold_out(path: Path, rows: Rows, kind: TaskKind) -> Rows:
-    """Move a share of each stratum, such as a class, out of `rows`. Equal texts stay together."""
+    """Move a share of each stratum, such as a class, out of `rows`. Copies stay together."""
     copies = defaultdict(list)
     for example in rows.examples:
         copies[_wording(example)].append(example)
     strata = defaultdict(list)
-    for texts in sorted(copies, key=content_hash):
+    for texts in sorted(copies, key=lambda texts: min(map(_dice, copies[texts]))):
         strata[min(map(kind.stratum, copies[texts]))].append(texts)
     held = {t for texts in strata.values() for t in texts[: round(len(texts) * HELD_OUT_SHARE)]}
     if len(copies) < MIN_ROWS or not held:
@@ -90,5 +122,9 @@ def _hold_out(path: Path, rows: Rows, kind: TaskKind) -> Rows:
     return scored
 
 
-def _wording(example: Example) -> tuple[str, ...]:
-    return tuple(unicodedata.normalize("NFKC", text) for text in example.texts)
+def _wording(example: Example) -> tuple[bytes, ...]:
+    return tuple(map(wording, example.texts))
+
+
+def _dice(example: Example) -> str:
+    return content_hash([unicodedata.normalize("NFKC", text) for text in example.texts])

@@ -1,10 +1,12 @@
 """The files of a user's own task, and reading them as tables of labelled texts."""
 
-import logging
+import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,10 +24,8 @@ from budgetlm.errors import UserError
 from budgetlm.evaluation.tasks.data import Rows
 from budgetlm.evaluation.tasks.examples import BrokenRow, Example
 from budgetlm.evaluation.tasks.labels import LabelColumn, Labels, label_names
-from budgetlm.evaluation.tasks.lists import as_list, first_of, list_columns
+from budgetlm.evaluation.tasks.lists import SAMPLE_ROWS, as_list, first_of, list_columns
 from budgetlm.evaluation.tasks.tagged import TaggedFile, read_tagged
-
-log = logging.getLogger(__name__)
 
 _USUAL_TEXT_COLUMNS = (
     ("text", "text_pair"),
@@ -37,6 +37,10 @@ _USUAL_TEXT_COLUMNS = (
     ("text",),
     ("sentence",),
 )
+_ID_NAME = re.compile(
+    r"[a-z]Id$|(?i:(^|[\W_])(u?u?id|guid|idx|index|key|row|no|nr|number|file(name)?|path|url)$)"
+)
+_ID = re.compile(r"[\d\W]+|[A-Za-z]{1,12}[-_#]?\d[\d-]*|(?=.*\d)[\da-fA-F-]{8,}")
 
 
 class CustomRows(NamedTuple):
@@ -178,6 +182,7 @@ class CustomTask:
                 return usual
         others = [name for name in names if name and not matches(label, [name])]
         if len(others) == 1 and len(names) > 1:
+            self._refuse_ids(others[0])
             return (others[0],)
         if not names:
             raise UserError(f"{self.file} is empty. It needs a header and labelled rows.")
@@ -185,6 +190,18 @@ class CustomTask:
             f"Name the columns of {self.file} with --text-column (twice for a pair) and "
             f"--label-column. Its header has: {', '.join(repr(name[:40]) for name in names[:12])}."
         )
+
+    def _refuse_ids(self, column: str) -> None:
+        """Refuse to guess that a column is the text if its name or its cells are those of ids."""
+        rows = read_table(self.file, [column], encoding=self.encoding, skipped=Skipped())
+        cells = [cell for row in islice(rows, SAMPLE_ROWS) if (cell := row.cells[0].strip())]
+        is_words = 2 * sum(" " in cell for cell in cells) > len(cells)
+        are_ids = 2 * sum(bool(_ID.fullmatch(cell)) for cell in cells) > len(cells)
+        if are_ids or (_ID_NAME.search(column) and not is_words):
+            raise UserError(
+                f"{self.file} has no column of text: {column[:40]!r} seems to hold ids or numbers. "
+                f"Add the texts or, if it does hold them, give --text-column {shlex.quote(column)}."
+            )
 
     def _read(self, path: Path) -> _Table:
         rows, skipped, wanted = [], Skipped(), [*self._text_columns, self._labels_column]
@@ -215,7 +232,6 @@ def _examples(table: _Table, labels: Labels) -> Rows:
 
 def require_rows(path: Path, examples: Sequence[Example], skipped: Skipped) -> None:
     """Report a file's skipped rows, and refuse it if there are no others."""
-    if skipped.count:
-        log.warning("%s", skipped)
+    skipped.report()
     if not examples:
         raise UserError(f"{path} has no row with both a text and a label.")

@@ -58,6 +58,8 @@ class TaskData:
     """The rows to score, by the name of their split."""
     tests: dict[str, Rows] = field(default_factory=dict)
     """Unlabelled rows to answer, by the stem of their file in a submission."""
+    shared_rows: int = 0
+    """The rows that were left out because their text was in both of a user's files."""
 
     def fingerprint(self, split: str) -> str:
         return content_hash([self.train.fingerprint, self.scored[split].fingerprint])

@@ -1,5 +1,6 @@
 """What a user's label column means: names of classes, or numbers."""
 
+import logging
 import math
 import re
 import unicodedata
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 
 from budgetlm.errors import UserError
 from budgetlm.evaluation.tasks.examples import BrokenRow
+
+log = logging.getLogger(__name__)
 
 MAX_CLASSES = 1000
 _MOST_NUMBERED_CLASSES = 20
@@ -48,8 +51,11 @@ class LabelColumn:
         self.has_names = sum(self.counts[text] for text in self.words) > 0.1 * len(located)
 
     def as_classes(self) -> Labels:
-        """Take every spelling for a class of its own, except that equal numbers are one class."""
-        return _classes(self.counts, {text: self.numbers.get(text, text) for text in self.counts})
+        """Take every spelling for a class of its own. Numbers come first, in their order."""
+        numbers = sorted(self.numbers, key=lambda text: (self.numbers[text], text))
+        names = (*numbers, *sorted(self.counts.keys() - self.numbers))
+        _check_count(len(names))
+        return Labels(names, {name: index for index, name in enumerate(names)})
 
     def as_numbers(self) -> Labels:
         """Take the labels for numbers, and refuse them if any is ambiguous."""
@@ -73,10 +79,46 @@ class LabelColumn:
                     f"{rows:,} rows have {len(labels.classes):,} different labels. Check "
                     "--label-column, or add --label-type classes if they really are classes."
                 )
-            return labels
+            return self._unambiguous(labels)
         distinct = set(self.as_numbers().values.values())
-        few = len(distinct) <= _MOST_NUMBERED_CLASSES and all(n == int(n) for n in distinct)
-        return _classes(self.counts, dict(self.numbers)) if few else None
+        few = len(distinct) <= _MOST_NUMBERED_CLASSES
+        if others := {text: n for text, n in self.counts.items() if text not in self.numbers}:
+            log.warning(
+                "The labels are taken as numbers, so the rows with %s are left out. If those are "
+                "classes too, add --label-type classes.",
+                counts_text(others),
+            )
+        if few and all(n == int(n) for n in distinct):
+            return self._unambiguous(_classes(self.counts, dict(self.numbers)))
+        if few and (alike := self._equal_numbers()):
+            log.warning(
+                "The labels are taken as a quantity, so %r and %r are the same. If they name "
+                "classes, add --label-type classes.",
+                *alike,
+            )
+        return None
+
+    def _equal_numbers(self) -> tuple[str, str] | None:
+        """Find two spellings of one number. Programs write 1 as 1.0, so those do not count."""
+        first: dict[float, str] = {}
+        for text, value in sorted(self.numbers.items()):
+            other = first.setdefault(value, text)
+            if len({re.sub(r"^\+|\.0*$", "", each) for each in (other, text)}) > 1:
+                return other[:40], text[:40]
+        return None
+
+    def _unambiguous(self, labels: Labels) -> Labels:
+        """Refuse classes that are equal only as numbers, and name the other spellings that met."""
+        if alike := self._equal_numbers():
+            raise UserError(
+                f"The labels {alike[0]!r} and {alike[1]!r} are equal as numbers. If they are two "
+                "classes, add --label-type classes. If they are one, spell it in one way."
+            )
+        met = [(text, labels.classes[int(index)]) for text, index in labels.values.items()]
+        if met := [(text, name) for text, name in met if text != name]:
+            shown = ", ".join(f"{a[:40]!r} as {b[:40]!r}" for a, b in met[:_CLASSES_NAMED])
+            log.warning("Taking the label %s. --label-type classes keeps them apart.", shown)
+        return labels
 
     def _refuse_joined(self) -> None:
         """Refuse a label with a bar in it, or one that joins a label of its own to others."""
@@ -116,16 +158,20 @@ def _is_missing(text: str) -> bool:
     return text.casefold() in _NOT_A_VALUE
 
 
+def _check_count(classes: int) -> None:
+    if classes > MAX_CLASSES:
+        raise UserError(
+            f"The labels name {classes:,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Check --label-column."
+        )
+
+
 def _classes(counts: Counter[str], meanings: dict[str, str | float]) -> Labels:
     """Make one class of each meaning, such as 1 and 1.0, and name it by its commonest spelling."""
     names: dict[str | float, str] = {}
     for text in sorted(meanings, key=lambda text: (-counts[text], text)):
         names.setdefault(meanings[text], text)
-    if len(names) > MAX_CLASSES:
-        raise UserError(
-            f"The labels name {len(names):,} classes, and the limit is {MAX_CLASSES:,}. "
-            "Check --label-column."
-        )
+    _check_count(len(names))
     order = sorted(names, key=lambda meaning: (isinstance(meaning, str), meaning))
     indexes = {meaning: index for index, meaning in enumerate(order)}
     return Labels(

@@ -1,6 +1,8 @@
 """Cells that hold lists: in JSON and parquet as they are, and in text as Python prints them."""
 
 import ast
+import json
+import warnings
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -17,10 +19,18 @@ def as_list(value: Any) -> list[str] | None:
     """Return a cell's items as text, or None if it is no list of words and numbers."""
     if isinstance(value, str) and _is_printed(value := value.strip()):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            value = ast.literal_eval(value)
+            value = _parsed(value)
     if not isinstance(value, list) or not all(isinstance(v, str | int | float) for v in value):
         return None
     return [str(item) for item in value]
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text, parse_float=str)  # so that 1.10 and 1.1 stay different labels
+    except ValueError:
+        with warnings.catch_warnings(action="ignore"):  # of backslashes that escape nothing
+            return ast.literal_eval(text)
 
 
 def _is_printed(text: str) -> bool:
