@@ -1,9 +1,10 @@
 """Checkpoints by the clock, which neither a crash nor a full disk can damage."""
 
 import logging
+import os
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +57,13 @@ class CheckpointCallback(Callback):
 
     def __init__(
         self,
-        folder: Path | str,
+        folder: os.PathLike[str] | str,
         every_s: float = 600.0,
         keep: int = 2,
         budget: BudgetCallback | None = None,
     ) -> None:
-        self.folder, self.every_s, self.keep, self.budget = Path(folder), every_s, keep, budget
+        self.every_s, self.keep, self.budget = every_s, keep, budget
+        self.folder = folder
         self.save_s = 0.0
         """How long the next save is expected to take until it is on disk."""
         self._now = budget.clock.now if budget else awake_s
@@ -71,6 +73,15 @@ class CheckpointCallback(Callback):
         # Only files on this list are ever deleted, so a damaged one that was passed over stays.
         self._written: list[str] = []
         self._flushing: threading.Thread | None = None
+
+    @property
+    def folder(self) -> Path:
+        """The folder, which is looked up again for each save."""
+        return Path(self._folder)
+
+    @folder.setter
+    def folder(self, folder: os.PathLike[str] | str) -> None:
+        self._folder = folder
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         weights = sum(parameter.nbytes for parameter in pl_module.parameters())
@@ -132,7 +143,8 @@ class CheckpointCallback(Callback):
         self._saved_steps = steps
         old, self._written = self._written[: -self.keep], self._written[-self.keep :]
         for name in old:
-            (self.folder / Path(name).name).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                (self.folder / Path(name).name).unlink()
         self.save_s += time.monotonic() - began
 
     def _give_up(self, path: Path, cause: str | None) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,19 +33,28 @@ class MetricsCallback(Callback):
 
     def __init__(
         self,
-        path: Path | str,
+        path: os.PathLike[str] | str,
         budget: BudgetCallback,
         validate: Callable[[], float] | None = None,
         loggers: Sequence[Logger] = (),
     ) -> None:
         self.loggers = list(loggers)
-        self.path, self.budget, self.validate = Path(path), budget, validate
+        self.path, self.budget, self.validate = path, budget, validate
         self.lines: list[Metric] = []
         """The curve so far."""
         self._lines: list[str] = []
         self._loss_sum, self._losses, self._events = 0.0, 0, 0
         self._line_progress, self._validated_step, self._written_s = 0.0, 0, 0.0
         self._warned = False
+
+    @property
+    def path(self) -> Path:
+        """The file, which is looked up again each time that it is written."""
+        return Path(self._path)
+
+    @path.setter
+    def path(self, path: os.PathLike[str] | str) -> None:
+        self._path = path
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._line_progress, self._validated_step = self.budget.progress, self.budget.clock.steps

@@ -6,7 +6,8 @@ from budgetlm import load_run
 from budgetlm.io.files import write_stored
 from budgetlm.model.counting import Params
 from budgetlm.runs.schema import Calibration
-from budgetlm.studies.sweep_plan import PLAN_FILE, SweepPlan, update_trial
+from budgetlm.studies.outcomes import update_trial
+from budgetlm.studies.sweep_plan import PLAN_FILE, SweepPlan
 
 RESULT = load_run(Path(__file__).parent / "formats" / "stored" / "run-1").result
 

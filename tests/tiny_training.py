@@ -37,3 +37,9 @@ def interrupted(data, out, changes=None, number=signal.SIGTERM, **options):
         train(data, out, changes, **options)
     assert caught.value.signal == number
     return caught.value.result
+
+
+def as_if_killed(folder):
+    """Take a finished run back to just before its result was stored."""
+    for name in "result.json", "checksums.json":
+        (folder / name).unlink()

@@ -5,6 +5,7 @@ from safetensors.torch import save_file
 
 from budgetlm import load_run
 from budgetlm.io.files import write_stored
+from budgetlm.runs.integrity import record
 from tiny_models import tiny_model, tiny_recipe
 
 
@@ -17,6 +18,7 @@ def run_of(tiny_run, tmp_path_factory):
         changes = {"model.vocab_size": load_run(folder).recipe.model.vocab_size} | (changes or {})
         write_stored(folder / "recipe.json", tiny_recipe(name, **changes))
         save_file(tiny_model(name, **changes).state_dict(), folder / "model.safetensors")
+        record(folder, ["model.safetensors"], {"recipe.json": tiny_recipe(name, **changes)})
         return folder
 
     return run_of

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import budgetlm
 from budgetlm.data.tokenizer import adopted
+from budgetlm.runs.integrity import record
 from evaluation import toy
 from tiny import write_text_files
 
@@ -160,6 +161,7 @@ def test_a_tokenizer_like_robertas_can_put_spaces_before_split_words(name, run_o
     words.train_from_iterator(["red apple red apple"], trainers.BpeTrainer(show_progress=False))
     run = shutil.copytree(run_of(name), tmp_path / "run")
     adopted(words).save(str(run / "tokenizer.json"))
+    record(run, ["tokenizer.json"], {})
     budgetlm.export(run, out := tmp_path / "out")
     plain = transformers.AutoTokenizer.from_pretrained(out, **TRUST)
     assert plain("red apple").tokens() == ["[CLS]", "red", "Ġapple", "[SEP]"]

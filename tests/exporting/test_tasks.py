@@ -1,8 +1,8 @@
 """Fine-tuned models in transformers' pipelines and in ONNX Runtime, against `predict`."""
 
 import json
-import re
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -85,6 +85,7 @@ def test_exports_answer_as_predict_does_without_budgetlm(tiny_run, run_of, tmp_p
         # Probabilities are compared, so the model need not have learned anything.
         task = folder / "saved" / "task.json"
         task.write_text(task.read_text().replace('"collapsed": true', '"collapsed": false'))
+        task.with_name("checksums.json").unlink()
         done = budgetlm.export(folder / "saved", folder / "out", onnx=onnx, **trust)
         assert done.architecture == architecture, name
         assert done.remote_code == architecture.startswith(("BudgetLM", "WithHead"))

@@ -15,7 +15,7 @@ from budgetlm.runs.outlook import forecast
 from budgetlm.runs.schema import Metric
 from budgetlm.training.session import Session
 from tiny import FakeTime
-from tiny_training import before_step, train
+from tiny_training import as_if_killed, before_step, train
 
 HOUR = 3600.0
 
@@ -26,7 +26,7 @@ def half_a_day(tiny_run, tmp_path):
 
     def make(speed=1000, waiting=0.0, losses=(4.0, 3.5)):
         run = shutil.copytree(tiny_run, tmp_path / "run")
-        (run / "result.json").unlink()
+        as_if_killed(run)
         plan = {"budget_s": 24 * HOUR, "budget_tokens": None, "planned_tokens_per_s": 1000.0}
         config = budgetlm.load_run(run).config.model_copy(update=plan | {"unigram_loss": 7.0})
         (run / "run.json").write_text(config.model_dump_json())

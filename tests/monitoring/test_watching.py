@@ -5,7 +5,7 @@ import pytest
 import budgetlm
 from budgetlm.callbacks import metrics
 from budgetlm.training import api
-from tiny_training import before_step, interrupted, train
+from tiny_training import as_if_killed, before_step, interrupted, train
 
 
 def test_status_follows_a_run_through_its_life(tiny_corpus, tmp_path, monkeypatch, command):
@@ -26,8 +26,8 @@ def test_status_follows_a_run_through_its_life(tiny_corpus, tmp_path, monkeypatc
 
 def test_a_run_killed_before_its_first_line_has_a_status_but_no_report(tiny_run, tmp_path, command):
     run = shutil.copytree(tiny_run, tmp_path / "run")
-    for name in ("result.json", "metrics.jsonl"):
-        (run / name).unlink()
+    as_if_killed(run)
+    (run / "metrics.jsonl").unlink()
     assert "interrupted, 0% done" in command("status", run)[1]
     with pytest.raises(budgetlm.UserError, match="no metrics yet"):
         budgetlm.report(run)

@@ -9,7 +9,8 @@ import budgetlm
 from budgetlm import UserError
 from budgetlm.clock import Budget
 from budgetlm.studies import page
-from budgetlm.studies.sweep_plan import read_plan, read_trial, update_trial
+from budgetlm.studies.outcomes import read_trial, update_trial
+from budgetlm.studies.sweep_plan import read_plan
 from made_up_study import write_study
 
 BUDGETS = [Budget(seconds=60.0), Budget(tokens=10**6)]

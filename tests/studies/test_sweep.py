@@ -248,3 +248,19 @@ def test_a_sweep_of_the_release_carries_on_in_its_own_folders(started, tmp_path,
     (lost := stored / "sweep-1/outcomes/depth-2-b89b_1-280-tokens_seed1.json").unlink()
     found = budgetlm.sweep(stored / "study-1.toml", stored / "sweep-1", device="cpu", quiet=True)
     assert [trial.id for _, trial in started] == [lost.stem] and found.rows[0] == before[0]
+
+
+@pytest.mark.slow
+def test_a_damaged_outcome_is_rebuilt_from_its_run(study, started, command, tmp_path):
+    scoring = '[evaluation]\nprotocol = "quick"\ntasks = "stsb"\nseeds = 1\nepochs = 1\n'
+    path, out = study("[grid]\ndepth = [1, 2]\n" + scoring), tmp_path / "out"
+    flags = "--out", out, "--device", "cpu", "--eval-data", toy.write_glue(tmp_path / "glue")
+    assert command("sweep", path, *flags)[0] == 0
+    first, second = sorted((out / "outcomes").iterdir())
+    whole = json.loads(first.read_text())
+    for file, words in (first, ["report", out]), (second, ["sweep", path, *flags]):
+        file.write_text("{")
+        code, _, err = command(*words)
+        assert code == 0 and "Rebuilt it from its run" in err
+    assert json.loads(first.read_text()) == whole | {"peak_memory_bytes": None}
+    assert len(started) == 4

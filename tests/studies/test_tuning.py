@@ -12,7 +12,7 @@ from budgetlm import UserError
 from budgetlm.data import shards
 from budgetlm.data.corpus import open_corpus
 from budgetlm.studies import api, worker
-from budgetlm.studies.sweep_plan import update_trial
+from budgetlm.studies.outcomes import update_trial
 from budgetlm.studies.tuning_corpus import write_tuning_corpus
 from made_up_study import RESULT
 from tiny import write_text_files

@@ -94,6 +94,7 @@ def test_runs_that_cannot_be_used_say_why(command, tiny_run, tiny_corpus, tmp_pa
     shutil.rmtree(tmp_path / "stopped" / "checkpoints")
     damaged = shutil.copytree(tiny_run, tmp_path / "damaged")
     (damaged / "model.safetensors").write_bytes(b"")
+    shutil.rmtree(damaged / "checkpoints")
     for run, text, words in [
         (tmp_path / "absent", "[MASK]", "not a run"),
         (tmp_path / "stopped", "[MASK]", "budgetlm resume"),

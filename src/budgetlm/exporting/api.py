@@ -1,6 +1,5 @@
 """`export`: write the folder beside its place, check it, and only then move it there."""
 
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,9 @@ from budgetlm.evaluation.saved import is_task_model
 from budgetlm.exporting import hub, onnx_graph
 from budgetlm.exporting.run import RunExport
 from budgetlm.exporting.task import TaskExport
+from budgetlm.io.files import writing
+from budgetlm.io.paths import user_path
+from budgetlm.io.staging import staging
 from budgetlm.runs.schema import TrainedSoFar
 from budgetlm.spec import Spec, unstored
 
@@ -51,9 +53,8 @@ def export(
     `push` uploads the folder to the Hub repository `owner/name`; a new one is private unless
     `public`. `trust_remote_code` is for a model fine-tuned from an encoder with its own code.
     """
-    source, out = Path(run).expanduser(), Path(out).expanduser()
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise UserError(f"{out} is taken. Give --out a new or empty folder.")
+    source, out = user_path(run), user_path(out)
+    _refuse_taken(out)
     if public and push is None:
         raise UserError("--public goes with --push owner/name.")
     if onnx:
@@ -63,10 +64,10 @@ def export(
         hub.check_access(push)
 
     target = out.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
-        (folder := Path(scratch) / "budgetlm_export").mkdir()
+    with staging(target, "--out") as scratch, writing(out):
+        (folder := scratch / "budgetlm_export").mkdir()
         written = model.write(folder, push or target.name, onnx)
+        _refuse_taken(out)
         # Into a folder that exists, file by file: a shell may be standing in it.
         for path in folder.iterdir() if target.exists() else [folder]:
             path.rename(target if path == folder else target / path.name)
@@ -76,3 +77,8 @@ def export(
         url=None if push is None else hub.push(out, push, public),
         **written._asdict(),
     )
+
+
+def _refuse_taken(out: Path) -> None:
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise UserError(f"{out} is taken. Give --out a new or empty folder.")

@@ -1,6 +1,5 @@
 """A board's folder, and the checks that need more than one of its files."""
 
-import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +9,9 @@ from pydantic import Field, ValidationError
 
 from budgetlm.errors import UserError
 from budgetlm.io.files import content_hash
+from budgetlm.io.paths import user_path
 from budgetlm.io.text import plain
+from budgetlm.io.toml import parse_toml
 from budgetlm.leaderboard.changes import harm_to_rows
 from budgetlm.leaderboard.checks import examine, examine_reference
 from budgetlm.leaderboard.references import Reference
@@ -77,7 +78,7 @@ class Verified:
 
 def board_folder(board: Path | str | None) -> Path:
     """Return the board's folder, which need not exist yet."""
-    folder = DEFAULT_BOARD if board is None else Path(board).expanduser()
+    folder = DEFAULT_BOARD if board is None else user_path(board)
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give --board a folder, which may be new or empty.")
     return folder
@@ -231,7 +232,7 @@ def _read_reruns(board: Path) -> list[str]:
     if not path.exists() and not path.is_symlink():
         return []
     try:
-        return Reruns.model_validate(tomllib.loads(read_bytes(path).decode("utf-8-sig"))).run_ids
+        return Reruns.model_validate(parse_toml(read_bytes(path).decode("utf-8-sig"))).run_ids
     except ValidationError as error:
         raise UserError(f"It does not fit the schema ({short_cause(error, Reruns)}).") from None
     except (ValueError, RecursionError) as error:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation.results import read_evaluations
+from budgetlm.io.paths import user_path
 from budgetlm.io.text import plain
 from budgetlm.leaderboard.board import Verified, board_folder, check_files, verify
 from budgetlm.leaderboard.standings import BoardRow
@@ -17,7 +18,7 @@ Versions = list[Submission]
 
 def read_side(name: Path | str, board: Path | str | None) -> tuple[list[Versions], bool]:
     """Return a side's runs, and whether they came from the board and so may span its tracks."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if not path.exists():
         return [_versions(run) for run in _board_runs(str(name), board)], True
     if folders := list(_run_folders(path)):

@@ -7,6 +7,7 @@ from pathlib import Path
 from budgetlm.errors import UserError
 from budgetlm.evaluation.results import OWN, Evaluation, read_evaluations
 from budgetlm.io.files import read_stored, write_text
+from budgetlm.io.paths import user_path
 from budgetlm.io.text import plain, slug
 from budgetlm.leaderboard import official
 from budgetlm.leaderboard.board import (
@@ -161,7 +162,7 @@ def submit(
 
 def _public(evaluation: Evaluation | Path | str) -> Evaluation:
     if isinstance(evaluation, Path | str):
-        evaluation = read_stored(Path(evaluation).expanduser(), Evaluation)
+        evaluation = read_stored(user_path(evaluation), Evaluation)
     if evaluation.suite == OWN:
         raise UserError(
             "That evaluation is on a table of your own, whose name and labels are never "

@@ -9,11 +9,11 @@ from pydantic import Field, ValidationError
 
 from budgetlm.errors import UserError
 from budgetlm.evaluation.results import Evaluation
-from budgetlm.io.files import content_hash, read_stored
+from budgetlm.io.files import content_hash
 from budgetlm.io.text import plain
 from budgetlm.io.validation import check_schema, first_cause
-from budgetlm.recipe import Recipe
 from budgetlm.runs import RECIPE, Run
+from budgetlm.runs.integrity import raw_json
 from budgetlm.runs.schema import Environment, Metric, Result
 from budgetlm.runtime.trials import Outcome
 from budgetlm.spec import Spec, Stored, unstored
@@ -102,8 +102,8 @@ def _without_errors(trials: Sequence[Outcome]) -> list[Outcome]:
 
 
 def _as_stored(run: Run) -> dict[str, Any]:
-    read_stored(run.folder / RECIPE, Recipe)  # names the cause if the file is missing or damaged
-    return json.loads((run.folder / RECIPE).read_text(encoding="utf-8-sig"))
+    checked = run.recipe.model_dump(mode="json")  # refuses one that has been edited
+    return raw_json(run.folder / RECIPE) or checked
 
 
 def thinned(metrics: Sequence[Metric]) -> list[Point]:

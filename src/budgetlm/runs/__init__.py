@@ -1,61 +1,82 @@
 """A run's folder, opened for reading."""
 
+import json
 import logging
-import shlex
+import os
 import shutil
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from tokenizers import Tokenizer
-from torch import Tensor, nn
+from torch import nn
 
-from budgetlm.data.tokenizer import load_tokenizer
-from budgetlm.errors import UserError
+from budgetlm.data.tokenizer import id_count, load_tokenizer
+from budgetlm.errors import Damaged, UserError
+from budgetlm.io.checksums import Checksums, changed, checksum, read_checksums
 from budgetlm.io.files import read_stored
-from budgetlm.io.text import duration
+from budgetlm.io.paths import user_path
+from budgetlm.io.terminal import ONCE
 from budgetlm.model.encoder import LanguageModel
 from budgetlm.recipe import Recipe
-from budgetlm.runs.checkpoints import newest_weights
-from budgetlm.runs.schema import (
-    Environment,
-    Metric,
-    Result,
-    RunConfig,
-    Snapshot,
-    Status,
-    TrainedSoFar,
+from budgetlm.runs import integrity, weights
+from budgetlm.runs.checkpoints import newest_checkpoint, read_checkpoint
+from budgetlm.runs.integrity import resume_command
+from budgetlm.runs.layout import (
+    CHECKPOINTS,
+    CONFIG,
+    ENVIRONMENT,
+    FIRST_WEIGHTS,
+    HF_TOKENIZER,
+    LOGGERS,
+    METRICS,
+    RECIPE,
+    RESULT,
+    SNAPSHOT,
+    SNAPSHOTS,
+    TOKENIZER,
+    WEIGHTS,
 )
+from budgetlm.runs.schema import Environment, Metric, Result, RunConfig, Status, TrainedSoFar
+
+__all__ = [
+    "CHECKPOINTS",
+    "CONFIG",
+    "ENVIRONMENT",
+    "FIRST_WEIGHTS",
+    "HF_TOKENIZER",
+    "LOGGERS",
+    "METRICS",
+    "RECIPE",
+    "RESULT",
+    "SNAPSHOT",
+    "SNAPSHOTS",
+    "TOKENIZER",
+    "WEIGHTS",
+    "Run",
+    "is_run",
+    "load_run",
+]
 
 log = logging.getLogger(__name__)
 
-CONFIG = "run.json"
-RECIPE = "recipe.json"
-ENVIRONMENT = "env.json"
-TOKENIZER = "tokenizer.json"
-HF_TOKENIZER = "hf-tokenizer"
-METRICS = "metrics.jsonl"
-CHECKPOINTS = "checkpoints"
-WEIGHTS = "model.safetensors"
-FIRST_WEIGHTS = "init.safetensors"
-RESULT = "result.json"
-SNAPSHOTS, SNAPSHOT = "snapshots", "snapshot.json"
-LOGGERS = ("tensorboard", "wandb")
-"""The loggers that `--logger` offers. Each writes into a folder of its own name."""
-
 
 class Run:
-    """A run's folder, or a snapshot's. Its files are read when they are first needed."""
+    """A run's folder, or a snapshot's. Its files are read and checked when they are needed."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: os.PathLike[str]) -> None:
+        self._folder = folder
+
+    @property
+    def folder(self) -> Path:
+        """Where the run is."""
+        return Path(self._folder)
 
     @cached_property
     def config(self) -> RunConfig:
         """The budget, seed, data and device that the run was given."""
-        return read_stored(self.folder / CONFIG, RunConfig)
+        return integrity.read_unedited(self.folder, CONFIG, RunConfig, read_checksums(self.folder))
 
     @property
     def order(self) -> RunConfig:
@@ -65,38 +86,75 @@ class Run:
     @cached_property
     def recipe(self) -> Recipe:
         """The recipe, with every size as it was chosen for this run."""
-        return read_stored(self.folder / RECIPE, Recipe)
+        checksums = self.checksums()
+        recipe = integrity.read_unedited(self.folder, RECIPE, Recipe, checksums)
+        if RECIPE not in checksums.copies:
+            integrity.check_against_result(self.folder, recipe, self._config_if_whole)
+        return recipe
 
     @cached_property
     def environment(self) -> Environment:
         """The versions of the software that began the run."""
-        return read_stored(self.folder / ENVIRONMENT, Environment)
+        return integrity.read_unedited(self.folder, ENVIRONMENT, Environment, self.checksums())
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
         """The tokenizer of the run's corpus."""
-        return load_tokenizer(self.folder / TOKENIZER)
+        path, expected = self.folder / TOKENIZER, self.checksums().files.get(TOKENIZER)
+        original = integrity.corpus_tokenizer(self.folder, self.config)
+        fix = "Restore it from a copy, or from the corpus that the run was trained on."
+        if original and not self._is_snapshot:
+            fix = f"This takes it from the run's corpus again: {resume_command(self.folder)}"
+        expected = expected or (checksum(original) if original else None)
+        if expected not in (None, checksum(path)):
+            raise changed(path, fix)
+        if id_count(tokenizer := load_tokenizer(path)) > self.recipe.model.vocab_size:
+            raise changed(path, fix)
+        return tokenizer
 
     @property
     def result(self) -> Result:
         """The outcome, as of the last time that training stopped."""
         self.refuse_snapshot()
-        if not (self.folder / RESULT).exists():
-            raise UserError(
-                f"{self.folder} has not finished. If it is not still training, carry on with: "
-                f"budgetlm resume {shlex.quote(str(self.folder))}"
-            )
-        return read_stored(self.folder / RESULT, Result)
+        if result := self.stored_result():
+            return result
+        if (self.folder / RESULT).exists():
+            fix = f"This rebuilds it from the last checkpoint: {resume_command(self.folder)}"
+            raise changed(self.folder / RESULT, fix)
+        raise UserError(
+            f"{self.folder} has not finished. If it is not still training, carry on with: "
+            f"{resume_command(self.folder)}"
+        )
+
+    def stored_result(self) -> Result | None:
+        """Return `result`, or None while there is none that can be read."""
+        checksums, path = self.checksums(), self.folder / RESULT
+        if final := checksums.copies.get(RESULT):
+            now = integrity.raw_json(path) or {}
+            is_earlier = now.get("status") == "interrupted" and now.get("run_id") == final["run_id"]
+            if is_earlier or not path.exists():  # the copy is written first
+                return Result.model_validate_json(json.dumps(final))
+            return integrity.read_unedited(self.folder, RESULT, Result, checksums)
+        if not path.exists():
+            return None
+        try:
+            result = read_stored(path, Result, f"This rebuilds it: {resume_command(self.folder)}")
+        except Damaged as error:
+            log.warning("%s", error, extra=ONCE)
+            return None
+        if (config := self._config_if_whole) and result.run_id != config.run_id:
+            raise integrity.foreign(path)
+        return result
 
     @property
     def status(self) -> Status:
         """The status in `result`, or `interrupted` while there is none."""
-        return self.result.status if (self.folder / RESULT).exists() else "interrupted"
+        return result.status if (result := self.stored_result()) else "interrupted"
 
     @property
     def unfinished(self) -> TrainedSoFar | None:
         """How far the model of `load_model` was trained, or None if it is the finished one."""
-        return self._early[1] if self._early else None
+        return self._stand_in.so_far if self._stand_in else None
 
     @property
     def trained_length(self) -> int:
@@ -104,27 +162,54 @@ class Run:
         if so_far := self.unfinished:
             is_long = self.recipe.is_long_at(so_far.progress)
         else:
-            is_long = self.result.long_steps > 0
+            is_long = self.recipe.model.long_length > 0 and self.result.long_steps > 0
         return self.recipe.model.longest if is_long else self.recipe.model.length
+
+    def checksums(self) -> Checksums:
+        """Read what the run's files should hold, as of now."""
+        found = read_checksums(self.folder)
+        if CONFIG in found.copies and found.copies[CONFIG]["run_id"] != self.config.run_id:
+            raise UserError(
+                f"{self.folder} now holds another run than the one that was opened there. If that "
+                "one was renamed, give its new name."
+            )
+        return found
 
     def copy_hf_tokenizer(self, folder: Path) -> None:
         """Copy the tokenizer that an adapted transformers model came with, if this run has one."""
+        self.checksums().verify(self.folder, HF_TOKENIZER)
         if (kept := self.folder / HF_TOKENIZER).is_dir():
             shutil.copytree(kept, folder / HF_TOKENIZER, dirs_exist_ok=True)
 
     def refuse_snapshot(self) -> None:
         """Raise UserError for a snapshot, which has a model but no result and no checkpoints."""
-        if (self.folder / SNAPSHOT).exists():
+        if self._is_snapshot:
             raise UserError(f"{self.folder} is a snapshot. Give the folder of the run itself.")
 
     def metrics(self) -> list[Metric]:
         """Read the loss curve and the events of `metrics.jsonl`."""
         path = self.folder / METRICS
-        try:
-            lines = path.read_text(encoding="utf-8-sig").splitlines() if path.exists() else []
-            return [Metric.model_validate_json(line) for line in lines if line.strip()]
-        except ValueError:
-            raise UserError(f"{path} is damaged. Restore it from a copy.") from None
+        if not self.checksums().differs(self.folder, METRICS):
+            with suppress(ValueError):
+                lines = path.read_text(encoding="utf-8-sig").splitlines() if path.exists() else []
+                return [Metric.model_validate_json(line) for line in lines if line.strip()]
+        if (checkpoint := self.newest_checkpoint()) is None:
+            raise changed(path)
+        log.warning("%s", changed(path, f"Using the curve in {checkpoint.name}."), extra=ONCE)
+        lines = read_checkpoint(checkpoint, "meta")["callbacks"]["MetricsCallback"]["lines"]
+        return [Metric.model_validate_json(line) for line in lines]
+
+    def newest_checkpoint(self) -> Path | None:
+        """Return the newest whole checkpoint, if there is one. Another run's is refused."""
+        if path := newest_checkpoint(self.folder / CHECKPOINTS):
+            self.check_checkpoint(path, saved := read_checkpoint(path, "meta"))
+            if "run_id" not in saved:  # without a hash, only loading shows that it fits the recipe
+                weights.of_checkpoint(self)
+        return path
+
+    def check_checkpoint(self, path: Path, saved: dict[str, Any]) -> None:
+        """Raise UserError unless this run, with this recipe, saved that checkpoint."""
+        integrity.check_checkpoint(path, saved, self.recipe, self.config.run_id)
 
     def load_model(self, dropout: float | None = None) -> LanguageModel:
         """Load the model, on the CPU and in evaluation mode.
@@ -134,8 +219,8 @@ class Run:
         """
         recipe = self.recipe if dropout is None else self.recipe.with_model(dropout=dropout)
         model = recipe.objective.empty_model(recipe.model)
-        if self._early:
-            copies = {key: weight.clone() for key, weight in self._early[0].items()}
+        if self._stand_in:
+            copies = {key: weight.clone() for key, weight in self._stand_in.weights.items()}
             model.load_state_dict(copies, assign=True)
         else:
             self.load_weights(model, WEIGHTS)
@@ -143,61 +228,41 @@ class Run:
 
     def load_weights(self, model: nn.Module, name: str) -> None:
         """Give a model the weights in one of the run's files."""
-        try:
-            model.load_state_dict(load_file(self.folder / name), assign=True)
-        except (OSError, SafetensorError, RuntimeError):
-            raise self._unfit(name) from None
+        weights.load_file_into(self, model, name)
+
+    @property
+    def _config_if_whole(self) -> RunConfig | None:
+        """A result can be compared and published without `run.json`."""
+        with suppress(Damaged):
+            return self.config
+        return None
+
+    @property
+    def _is_snapshot(self) -> bool:
+        return (self.folder / SNAPSHOT).exists()
 
     @cached_property
-    def _early(self) -> tuple[dict[str, Tensor], TrainedSoFar] | None:
-        """The weights of a snapshot or an unfinished run, in the form of finished ones."""
-        if (status := self.status) == "diverged":
+    def _stand_in(self) -> weights.StandIn | None:
+        """The weights of a snapshot or a checkpoint, unless the finished file is to be used."""
+        if self._is_snapshot:
+            return weights.of_snapshot(self)
+        result = self.stored_result()
+        if result and result.status == "diverged":
             raise UserError(f"{self.folder} diverged, so it has no model. Train with a lower rate.")
-        if status == "finished":
-            return None
-        with torch.random.fork_rng(devices=[]):
-            model = self.recipe.build_model()
-        self.recipe.objective.before_training(model)
-        if (self.folder / SNAPSHOT).exists():
-            so_far = read_stored(self.folder / SNAPSHOT, Snapshot).taken
-            self.load_weights(model, WEIGHTS)
-            log.warning("%s is a snapshot of a run at %s.", self.folder, so_far)
+        if result is None:  # only a finished run has weights, so they speak for a damaged result
+            is_finished = (self.folder / RESULT).exists() and (self.folder / WEIGHTS).exists()
         else:
-            so_far = self._load_checkpoint(model)
-            log.warning(
-                "%s has not finished. Using its newest checkpoint, from %s.", self.folder, so_far
-            )
-        self.recipe.objective.after_training(model)
-        return model.state_dict(), so_far
-
-    def _load_checkpoint(self, model: nn.Module) -> TrainedSoFar:
-        if (newest := newest_weights(self.folder / CHECKPOINTS, self.config.budget)) is None:
-            raise UserError(
-                f"{self.folder} has not finished, and has no checkpoint yet. If it is training, "
-                f"wait: it saves one every {duration(self.config.checkpoint_s)}. If not, carry on "
-                f"with: budgetlm resume {shlex.quote(str(self.folder))}"
-            )
-        weights, clock = newest
-        try:
-            model.load_state_dict(weights)
-        except RuntimeError:
-            raise self._unfit(CHECKPOINTS) from None
-        return TrainedSoFar.on(clock)
-
-    def _unfit(self, name: str) -> UserError:
-        return UserError(
-            f"{self.folder / name} is missing, damaged or does not fit {RECIPE}. "
-            "Restore both from a copy."
-        )
+            is_finished = result.status == "finished"
+        return weights.instead_of_damaged(self) if is_finished else weights.of_unfinished(self)
 
 
 def is_run(path: Path | str) -> bool:
-    return (Path(path).expanduser() / CONFIG).is_file()
+    return (user_path(path) / CONFIG).is_file()
 
 
 def load_run(path: Path | str) -> Run:
     """Open the folder that `train` wrote."""
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     if not is_run(folder):
         cause = f"it has no {CONFIG}" if folder.exists() else "it does not exist"
         raise UserError(f"{folder} is not a run: {cause}. Give the folder that `train` wrote.")

@@ -1,8 +1,8 @@
 """Find and read a run's checkpoints, which another process may be replacing meanwhile."""
 
 import logging
-import pickle
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from budgetlm.clock import Budget, Clock
 from budgetlm.errors import UserError
+from budgetlm.io.terminal import ONCE
 from budgetlm.io.validation import check_schema
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,9 @@ def newest_checkpoint(folder: Path | str) -> Path | None:
             return path
         if not (path.exists() or path.is_symlink()):  # training has saved newer ones
             return newest_checkpoint(folder)
-        log.warning("%s is damaged. Leaving it in place and trying the one before.", path)
+        log.warning(
+            "%s is damaged. Leaving it in place and trying the one before.", path, extra=ONCE
+        )
     if paths:
         raise UserError(
             f"Every checkpoint in {folder} is damaged. Restore one from a copy, or move them "
@@ -41,14 +44,18 @@ def newest_checkpoint(folder: Path | str) -> Path | None:
 
 def saved_clock(checkpoint: Path | None, budget: Budget) -> Clock:
     """Read the clock from a checkpoint, without loading any weights."""
-    return Clock(budget) if checkpoint is None else _clock_in(_load(checkpoint, "meta"), budget)
+    if checkpoint is None:
+        return Clock(budget)
+    return _clock_in(read_checkpoint(checkpoint, "meta"), budget)
 
 
-def newest_weights(folder: Path, budget: Budget) -> tuple[dict[str, Tensor], Clock] | None:
+def newest_weights(
+    folder: Path, budget: Budget, check: Callable[[Path, dict[str, Any]], None]
+) -> tuple[dict[str, Tensor], Clock] | None:
     """Read the model's weights and the clock from the newest whole checkpoint, if there is one."""
     while path := newest_checkpoint(folder):
         try:
-            saved = _load(path, "cpu")
+            check(path, saved := read_checkpoint(path, "cpu"))
         except FileNotFoundError:
             continue
         weights = {key.removeprefix("model."): each for key, each in saved["state_dict"].items()}
@@ -56,8 +63,10 @@ def newest_weights(folder: Path, budget: Budget) -> tuple[dict[str, Tensor], Clo
     return None
 
 
-def _load(path: Path, device: str) -> dict[str, Any]:
+def read_checkpoint(path: Path, device: str) -> dict[str, Any]:
     saved: dict[str, Any] = torch.load(path, map_location=device, weights_only=True)
+    if not isinstance(saved, dict) or "schema" not in saved:
+        raise UserError(f"{path} is another program's checkpoint. Move it out of the run.")
     check_schema(saved["schema"], CHECKPOINT_SCHEMA, path)
     return saved
 
@@ -74,6 +83,6 @@ def _is_whole(path: Path) -> bool:
             if archive.testzip() is not None:
                 return False
         torch.load(path, map_location="meta", weights_only=True)
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.error, pickle.UnpicklingError):
+    except Exception:  # what zipfile, zlib and pickle raise on damage has no narrower class
         return False
     return True

@@ -15,9 +15,12 @@ from safetensors.torch import save
 from budgetlm import __version__, runs
 from budgetlm.data.corpus import Corpus
 from budgetlm.data.disk import size_text
-from budgetlm.errors import UserError
+from budgetlm.errors import UserError, cannot_write
+from budgetlm.io.checksums import CHECKSUMS
 from budgetlm.io.files import replacing, write_stored
+from budgetlm.io.folders import HeldFolder
 from budgetlm.recipe import Recipe
+from budgetlm.runs.integrity import record
 from budgetlm.runs.pretrained import Pretrained
 from budgetlm.runs.schema import Environment, RunConfig
 
@@ -32,6 +35,7 @@ _FIRST_FILES = (
     runs.ENVIRONMENT,
     runs.METRICS,
     runs.FIRST_WEIGHTS,
+    CHECKSUMS,
     LOCK,
 )
 
@@ -67,7 +71,7 @@ def refuse_taken(folder: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[HeldFolder]:
     """Hold the run's lock. The system drops it when this process dies, however that happens."""
     lock = FileLock(folder / LOCK, timeout=0.5)  # `is_locked` holds it for an instant
     try:
@@ -75,11 +79,11 @@ def locked(folder: Path) -> Iterator[None]:
     except Timeout:
         raise UserError(f"Another process is training {folder}. Wait for it, or stop it.") from None
     except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from None
+        raise cannot_write(folder, error) from None
     try:
         for stale in (*folder.glob(".*.partial"), *folder.glob(f"{runs.CHECKPOINTS}/.*.partial")):
             stale.unlink()
-        yield
+        yield HeldFolder(folder)
     finally:
         lock.release()
 
@@ -96,25 +100,37 @@ def is_locked(folder: Path) -> bool:
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def claimed(folder: Path) -> Iterator[HeldFolder]:
     """Hold a new run's folder. If the run is refused before it trains, the folder is freed."""
     refuse_taken(folder)
     existed = folder.exists()
-    with locked(folder):
+    with locked(folder) as held:
         refuse_taken(folder)
         try:
-            yield
+            yield held
         except (UserError, KeyboardInterrupt) as error:
-            started = isinstance(error, KeyboardInterrupt) and runs.is_run(folder)
-            if not (started or (folder / runs.CHECKPOINTS).exists()):
-                for name in _FIRST_FILES:
-                    (folder / name).unlink(missing_ok=True)
-                for name in *runs.LOGGERS, runs.HF_TOKENIZER:
-                    shutil.rmtree(folder / name, ignore_errors=True)
-                if not existed:
-                    with suppress(OSError):
-                        folder.rmdir()
+            if place := held.find():
+                started = isinstance(error, KeyboardInterrupt) and runs.is_run(place)
+                if not (started or (place / runs.CHECKPOINTS).exists()):
+                    _free(place, existed)
             raise
+
+
+def _free(folder: Path, existed: bool) -> None:
+    for name in _FIRST_FILES:
+        (folder / name).unlink(missing_ok=True)
+    for name in *runs.LOGGERS, runs.HF_TOKENIZER:
+        shutil.rmtree(folder / name, ignore_errors=True)
+    if not existed:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def held_run(folder: Path, run_id: str) -> HeldFolder:
+    """Hold a run's folder, wherever it is moved, for as long as that run is in it."""
+    held = HeldFolder(folder)
+    held.witness = runs.CONFIG, run_id
+    return held
 
 
 def write_start(
@@ -138,6 +154,9 @@ def write_start(
         platform=f"{platform.system()} {platform.machine()}",
         versions={"budgetlm": __version__} | versions,
     )
+    for name in CHECKSUMS, runs.FIRST_WEIGHTS:  # of a start that was killed
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / runs.HF_TOKENIZER, ignore_errors=True)
     write_stored(folder / runs.RECIPE, recipe)
     write_stored(folder / runs.ENVIRONMENT, environment)
     with replacing(folder / runs.TOKENIZER) as path:
@@ -149,4 +168,6 @@ def write_start(
         earlier.copy_hf_tokenizer(folder)
     elif earlier and earlier.hf_tokenizer is not None:
         earlier.hf_tokenizer.save_pretrained(folder / runs.HF_TOKENIZER)
+    copies = {runs.CONFIG: order, runs.RECIPE: recipe, runs.ENVIRONMENT: environment}
+    record(folder, [runs.TOKENIZER, runs.FIRST_WEIGHTS, runs.HF_TOKENIZER], copies)
     write_stored(folder / runs.CONFIG, order)  # last, since it makes the folder a run

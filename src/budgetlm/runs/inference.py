@@ -15,6 +15,7 @@ from budgetlm.data.prepare.api import tokenize_sources
 from budgetlm.data.readers.sources import Sources, as_list
 from budgetlm.data.tokenizer import MASK, copy_of, id_count, reading_masks, special_ids
 from budgetlm.errors import UserError
+from budgetlm.io.paths import user_path
 from budgetlm.model.architecture import MOST_LENGTH
 from budgetlm.objective.adapted import MARKS
 from budgetlm.objective.adapted_model import longest_input
@@ -78,7 +79,7 @@ def loss(
     if length is not None:
         _check_length(opened, length)
         batch_size = max(1, batch_size * sequence_length(spec) // length)
-    if len(names) == 1 and is_prepared(Path(names[0]).expanduser()):
+    if len(names) == 1 and is_prepared(user_path(names[0])):
         corpus = open_corpus(names[0])
         if corpus.tokenizer.to_str() != opened.tokenizer.to_str():
             raise UserError(
@@ -121,7 +122,8 @@ def _check_length(opened: Run | Pretrained, length: int) -> None:
     if is_adapted(opened.recipe):
         counted = opened.recipe.objective.model_to_count(opened.recipe.model)
         most = (longest := longest_input(counted.masked_lm)) and longest - MARKS
-    if not SHORTEST <= length <= (most := min(most or MOST_LENGTH, MOST_LENGTH)):
+    most = min(most or MOST_LENGTH, MOST_LENGTH)
+    if not SHORTEST <= length <= most:
         raise UserError(f"--length must be from {SHORTEST} to {most:,} for this model.")
 
 

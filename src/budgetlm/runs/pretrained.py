@@ -17,6 +17,7 @@ from budgetlm.errors import UserError
 from budgetlm.io.files import read_stored
 from budgetlm.io.hf_errors import loading
 from budgetlm.io.logs import quiet_transformers
+from budgetlm.io.paths import user_path
 from budgetlm.model.architecture import padded_vocab
 from budgetlm.objective.adapted import MARKS, Adapted
 from budgetlm.objective.adapted_model import dropout_rates, longest_input, plain_settings
@@ -65,7 +66,7 @@ def is_adapted(recipe: Recipe) -> bool:
 
 def open_model(name: str | Path) -> runs.Run | Pretrained:
     """Open a run, or else a transformers model in a folder or on the Hub."""
-    path, text = Path(name).expanduser(), str(name)
+    path, text = user_path(name), str(name)
     is_place = text.startswith((".", "/", "~")) or len(path.parts) not in (1, 2) or path.exists()
     is_place |= len(path.parts) == 2 and path.parent.is_dir() and path.parent.name == "runs"
     if runs.is_run(path) or (is_place and not (path / "config.json").is_file()):
@@ -86,6 +87,7 @@ def write_transformers(run: runs.Run, model: Any, folder: Path) -> None:
     """Write an adapted run's model as a transformers folder, with the tokenizer that it had."""
     if not (kept := run.folder / runs.HF_TOKENIZER).is_dir():
         raise UserError(f"{kept} is missing. Save the first model's tokenizer there again.")
+    run.checksums().verify(run.folder, runs.HF_TOKENIZER)
     shutil.copytree(kept, folder, dirs_exist_ok=True)
     with quiet_transformers():
         model.masked_lm.save_pretrained(folder)

@@ -25,7 +25,7 @@ def write_run_report(opened: runs.Run, path: Path, mark: str) -> None:
     now, lines = status(opened.folder), [line for line in opened.metrics() if line.event is None]
     if not lines:
         raise UserError(f"{opened.folder} has no metrics yet. They start at 0.5% of the budget.")
-    result = opened.result if (opened.folder / runs.RESULT).exists() else None
+    result = opened.stored_result()
     if result and result.steps != lines[-1].step:
         result = None  # it describes an earlier part of the run
     charts = {

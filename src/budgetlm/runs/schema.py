@@ -1,9 +1,9 @@
 """What a run stores about itself: `run.json`, `result.json`, `env.json` and `metrics.jsonl`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from budgetlm.clock import Budget, Clock
 from budgetlm.data.config import DataConfig
@@ -105,6 +105,13 @@ class RunConfig(Stored):
     quiet: bool = Field(default=False, exclude=True)
     preparing_s: float = Field(default=0.0, exclude=True)
 
+    @model_validator(mode="after")
+    def _has_one_budget(self) -> Self:
+        given = [amount for amount in (self.budget_s, self.budget_tokens) if amount is not None]
+        if len(given) != 1 or given[0] <= 0:
+            raise ValueError("it needs exactly one budget, above zero")
+        return self
+
     @property
     def budget(self) -> Budget:
         return Budget(self.budget_s, self.budget_tokens)
@@ -184,6 +191,8 @@ class Result(Stored):
     """The loss of those first weights on this run's validation text."""
     ended_early: Annotated[bool, unstored(False)] = False
     """Whether `finish` cut the budget short. Such a run enters no track and no comparison."""
+    moved_to: Annotated[str | None, unstored(None)] = None
+    """Where the run is, if its folder was renamed while it trained. It is never in the file."""
 
 
 class TrainedSoFar(Spec):

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from budgetlm import runs
+from budgetlm.io.paths import user_path
 from budgetlm.runs.folder import is_locked
 from budgetlm.runs.outlook import LAST_TIMESTAMP, Forecast, outlook, recent_speed, share_spent
 from budgetlm.runs.schema import Metric, RunConfig
@@ -53,14 +54,15 @@ class RunStatus(Spec):
 
 def status(run: str | Path) -> RunStatus:
     """Read a run's progress. It may be training in another process."""
-    if not runs.is_run(run) and is_locked(Path(run).expanduser()):
+    if not runs.is_run(run) and is_locked(user_path(run)):
         return RunStatus(state="preparing")
     opened = runs.load_run(run)
     opened.refuse_snapshot()
     folder, config, training = opened.folder, opened.config, is_locked(opened.folder)
-    result = opened.result if not training and (folder / runs.RESULT).exists() else None
+    result = None if training else opened.stored_result()
     lines = opened.metrics()
-    age_s = max(0.0, time.time() - (folder / runs.METRICS).stat().st_mtime) if lines else None
+    is_dated = lines and (folder / runs.METRICS).exists()
+    age_s = max(0.0, time.time() - (folder / runs.METRICS).stat().st_mtime) if is_dated else None
     last, ahead = (
         lines[-1] if lines else Metric(step=0, train_s=0.0, tokens=0),
         outlook(config, lines),

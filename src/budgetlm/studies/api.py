@@ -9,14 +9,16 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from budgetlm.clock import Budget
-from budgetlm.data.cache import corpus_for
+from budgetlm.data.cache import corpus_for, corpus_with
 from budgetlm.data.config import DataConfig
 from budgetlm.data.corpus import open_corpus
 from budgetlm.data.readers.sources import Sources
 from budgetlm.data.tokenizer import BPE_1
 from budgetlm.errors import UserError
 from budgetlm.evaluation.api import check_tasks
-from budgetlm.io.files import write_stored
+from budgetlm.io.files import write_stored, writing
+from budgetlm.io.folders import guarded
+from budgetlm.io.paths import user_path
 from budgetlm.io.terminal import messages_shown
 from budgetlm.io.text import duration
 from budgetlm.recipe.files import STUDIES, Overrides, Table, override_table
@@ -74,7 +76,7 @@ def sweep(
     - `dry_run` only checks and estimates, and `quiet` hides the estimate and the progress.
     """
     with nullcontext() if quiet else messages_shown():
-        path, folder = find_study(study), sweep_folder(study, out).expanduser().resolve()
+        path, folder = find_study(study), user_path(sweep_folder(study, out)).resolve()
         wanted = read_study(path)
         executor, spec = _executor(device, wanted, cluster, cluster_options, jobs, gpu)
         members = members_of(wanted, path.parent, spec)
@@ -103,7 +105,7 @@ def sweep(
             device=executor.device,
             machine=executor.machine,
             tokens_wanted=max(sized.tokens for sized in sizes.values()),
-            task_data=None if eval_data is None else str(Path(eval_data).expanduser().resolve()),
+            task_data=None if eval_data is None else str(user_path(eval_data).resolve()),
         )
         plan = advance(folder, _continuing(plan, folder), size)
         if len({trial.id for trial in plan.trials()}) < len(plan.trials()):
@@ -173,7 +175,7 @@ def _executor(
 def _beside(study: Path, source: str) -> str:
     """Resolve a path in a study relative to the study's file."""
     named = source.startswith(("builtin:", "hf://"))
-    return source if named or not source else str(study.parent / Path(source).expanduser())
+    return source if named or not source else str(study.parent / user_path(source))
 
 
 def _continuing(plan: SweepPlan, folder: Path) -> SweepPlan:
@@ -227,10 +229,10 @@ def _with_data(
         except UserError as error:
             raise UserError(str(error).replace("--data", "--eval-data")) from None
     data = DataConfig.of(sources, vocab_size=vocab_size, tokens_wanted=plan.tokens_wanted)
-    corpus = corpus_for(data)
+    corpus = corpus_with(plan.fingerprint, data) if plan.fingerprint else corpus_for(data)
     if plan.fingerprint not in ("", corpus.fingerprint):
         with suppress(UserError):  # the sweep may be older than today's tokenizer
-            corpus = corpus_for(data.model_copy(update={"tokenizer": BPE_1}))
+            corpus = corpus_with(plan.fingerprint, data.model_copy(update={"tokenizer": BPE_1}))
     if plan.fingerprint not in ("", corpus.fingerprint):
         raise UserError(
             f"The runs in {folder} used another corpus ({plan.fingerprint}, not "
@@ -247,5 +249,5 @@ def _locked(folder: Path) -> Iterator[None]:
         lock = FileLock(folder / LOCK, blocking=False).acquire()
     except Timeout:
         raise UserError(f"Another sweep is running in {folder}. Wait for it, or stop it.") from None
-    with lock:
+    with lock, guarded(folder), writing(folder):
         yield

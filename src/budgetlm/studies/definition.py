@@ -12,6 +12,7 @@ from budgetlm.clock import Budget
 from budgetlm.errors import UserError, suggest
 from budgetlm.evaluation.protocols import find_protocol
 from budgetlm.evaluation.tasks.suites import Task, find_suite
+from budgetlm.io.paths import user_path
 from budgetlm.io.validation import explain
 from budgetlm.model.architecture import MOST_DEPTH, Size
 from budgetlm.recipe.files import STUDIES, dotted, read_table
@@ -306,7 +307,7 @@ def find_study(name: str | Path) -> Path:
     """Return the file of a shipped study's name, or of a path."""
     if (short := str(name).removeprefix("studies/")) in shipped_studies():
         return STUDIES / f"{short}.toml"
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.is_file():
         return path
     if path.suffix or path.exists():

@@ -15,7 +15,8 @@ from budgetlm.recipe.sizing import Sized
 from budgetlm.runtime.devices import DeviceSpec
 from budgetlm.studies.definition import EvalOptions
 from budgetlm.studies.executors import Executor, Local
-from budgetlm.studies.sweep_plan import SweepPlan, Trial, TrialResult, read_trial
+from budgetlm.studies.outcomes import read_trial
+from budgetlm.studies.sweep_plan import SweepPlan, Trial, TrialResult
 
 log = logging.getLogger(__name__)
 

@@ -1,24 +1,16 @@
 """Keep an executor's slots full until every run of a sweep has been tried."""
 
 import logging
-import signal
-import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from budgetlm.clock import Budget
 from budgetlm.io.text import plain
+from budgetlm.runtime.signals import stopping_on_sigterm
 from budgetlm.studies.executors import Executor, Process
-from budgetlm.studies.sweep_plan import (
-    Phase,
-    SweepPlan,
-    Trial,
-    TrialResult,
-    read_trial,
-    update_trial,
-)
+from budgetlm.studies.outcomes import read_trial, update_trial
+from budgetlm.studies.sweep_plan import Phase, SweepPlan, Trial, TrialResult
 
 log = logging.getLogger(__name__)
 
@@ -27,20 +19,7 @@ PHASES: tuple[Phase, ...] = ("train", "evaluate")
 """Evaluation comes last, so that it never slows a run that is on the clock."""
 
 
-@contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    """Treat SIGTERM like Ctrl-C. Otherwise a cluster's jobs would outlive the sweep."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
-@_stopping_on_sigterm()
+@stopping_on_sigterm()  # or a cluster's jobs would outlive the sweep
 def work_through(
     folder: Path,
     plan: SweepPlan,

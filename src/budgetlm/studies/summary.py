@@ -7,11 +7,13 @@ from statistics import geometric_mean
 from budgetlm.analysis.measures import LOSS
 from budgetlm.analysis.scaling import JointLaw, SizeLaw, fit_joint_law, fit_size_law
 from budgetlm.analysis.trends import Correlation, Line, fit_line, spearman
+from budgetlm.io.paths import user_path
 from budgetlm.spec import Spec
 from budgetlm.studies.cautions import cautions, tuning_cautions
+from budgetlm.studies.outcomes import read_trial
 from budgetlm.studies.rankings import Ranking, Swap, comparable, ranking, swaps
 from budgetlm.studies.rows import StudyRow, devices_of, loss_bases, measures_of, rows_of
-from budgetlm.studies.sweep_plan import SweepPlan, read_plan, read_trial
+from budgetlm.studies.sweep_plan import SweepPlan, read_plan
 from budgetlm.studies.tuning import Tuned, findings
 
 COSTS = ("ms_per_1000_tokens", "latency_ms", "peak_memory_bytes")
@@ -77,7 +79,7 @@ class StudyReport(Spec):
 
 def summarise(folder: str | Path, layout: SweepPlan | None = None) -> StudyReport:
     """Report what a sweep has shown so far. `layout` stands in for the folder's stored plan."""
-    folder = Path(folder).expanduser()
+    folder = user_path(folder)
     plan = layout or read_plan(folder)
     records = {trial: read_trial(folder, trial) for trial in plan.trials()}
     every = records | {trial: read_trial(folder, trial) for trial in plan.tuning_trials()}

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from budgetlm.clock import Budget, budget_words
 from budgetlm.errors import UserError
-from budgetlm.io.files import content_hash, read_stored, write_stored
+from budgetlm.io.files import content_hash, read_stored
+from budgetlm.io.paths import user_path
 from budgetlm.io.text import slug
 from budgetlm.recipe.files import Table, merge, override_table
 from budgetlm.runs.schema import Result
@@ -92,6 +93,15 @@ class SweepPlan(Stored):
 
     tuning: Annotated[Tuning | None, unstored(None)] = None
     searches: Annotated[list[Search], unstored([])] = Field(default=[])
+
+    @field_validator("members")
+    @classmethod
+    def _have_lengths(cls, members: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """A report reads this one key of a table. The others are checked when a run starts."""
+        for model in (table.get("model", {}) for table in members.values()):
+            if not (isinstance(model, dict) and type(model.get("length", 1)) is int):
+                raise ValueError("a member's model is not a table with a whole length")
+        return members
 
     def trials(self) -> list[Trial]:
         """List the reported trials seed by seed, each seed shuffled, so drift favours no recipe.
@@ -183,22 +193,10 @@ def words(budget: Budget) -> str:
 
 def is_study(folder: Path) -> bool:
     """Say whether a folder holds a sweep."""
-    return (folder.expanduser() / PLAN_FILE).is_file()
+    return (user_path(folder) / PLAN_FILE).is_file()
 
 
 def read_plan(folder: Path) -> SweepPlan:
     if not is_study(folder):
         raise UserError(f"{folder} has no {PLAN_FILE}. Give the folder that `sweep` wrote.")
     return read_stored(folder / PLAN_FILE, SweepPlan)
-
-
-def read_trial(folder: Path, trial: Trial) -> TrialResult:
-    path = folder / "outcomes" / f"{trial.id}.json"
-    return read_stored(path, TrialResult) if path.exists() else TrialResult()
-
-
-def update_trial(folder: Path, trial: Trial, **changes: Any) -> None:
-    """Change some fields of a trial's stored result."""
-    (folder / "outcomes").mkdir(exist_ok=True)
-    record = read_trial(folder, trial).model_copy(update=changes)
-    write_stored(folder / "outcomes" / f"{trial.id}.json", record)

@@ -14,9 +14,10 @@ from budgetlm.recipe.files import Table, dotted
 from budgetlm.recipe.sizing import Sized
 from budgetlm.spec import Spec
 from budgetlm.studies.definition import Tuning
+from budgetlm.studies.outcomes import read_trial
 from budgetlm.studies.rows import basis_of, measures_of
 from budgetlm.studies.search import best_of, first_values, next_value
-from budgetlm.studies.sweep_plan import Search, SweepPlan, read_trial, with_key, words
+from budgetlm.studies.sweep_plan import Search, SweepPlan, with_key, words
 
 Sizer = Callable[[Table, Budget], Sized]
 """Size a recipe for a budget, or raise a UserError if it cannot be trained."""

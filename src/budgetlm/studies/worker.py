@@ -14,19 +14,13 @@ import psutil
 import torch
 
 from budgetlm import runs
-from budgetlm.errors import UserError
+from budgetlm.errors import UserError, explain_os_error
 from budgetlm.evaluation.api import evaluate
+from budgetlm.io.folders import Moved, guarded
 from budgetlm.io.terminal import messages_shown
 from budgetlm.runtime.processes import when_parent_lets_go
-from budgetlm.studies.shapes import shape_of
-from budgetlm.studies.sweep_plan import (
-    TUNING_CORPUS,
-    SweepPlan,
-    Trial,
-    read_plan,
-    read_trial,
-    update_trial,
-)
+from budgetlm.studies.outcomes import facts_of, read_trial, scores_of, update_trial
+from budgetlm.studies.sweep_plan import TUNING_CORPUS, SweepPlan, Trial, read_plan
 from budgetlm.training.api import resume, train
 
 SAMPLE_S = 0.25
@@ -37,16 +31,17 @@ def work(sweep: str, trial_id: str, phase: str) -> None:
     folder = Path(sweep)
     plan = read_plan(folder)
     trial = next(trial for trial in plan.trials() + plan.tuning_trials() if trial.id == trial_id)
-    try:
-        with messages_shown():
+    with suppress(Moved), guarded(folder), messages_shown():  # the sweep itself reports a move
+        try:
             (_train if phase == "train" else _evaluate)(folder, plan, trial)
-    except UserError as error:
-        update_trial(folder, trial, failure=str(error))
+        except (UserError, OSError) as error:
+            cause = explain_os_error(error) if isinstance(error, OSError) else str(error)
+            update_trial(folder, trial, failure=cause)
 
 
 def _train(folder: Path, plan: SweepPlan, trial: Trial) -> None:
     run, peak = runs.Run(trial.run(folder)), None
-    ended = (run.folder / runs.RESULT).exists() and run.result.status != "interrupted"
+    ended = runs.is_run(run.folder) and run.status != "interrupted"
     corpus = str(folder / TUNING_CORPUS) if trial.tunes else plan.corpus
     if not ended:
         with (
@@ -74,14 +69,7 @@ def _train(folder: Path, plan: SweepPlan, trial: Trial) -> None:
                     compile=plan.compile,
                 )
             peak = peak_bytes()
-    if run.result.ended_early:
-        raise UserError(f"It ended early (`budgetlm finish`). Delete {run.folder} to train again.")
-    facts = {
-        "shape": shape_of(run.recipe.model),
-        "objective": run.recipe.objective.kind,
-        "validation_length": run.recipe.validation_length,
-    }
-    update_trial(folder, trial, result=run.result, peak_memory_bytes=peak, **facts)
+    update_trial(folder, trial, peak_memory_bytes=peak, **facts_of(run))
     if run.result.status == "finished":  # a sweep's checkpoints would outweigh all its models
         for checkpoint in (run.folder / runs.CHECKPOINTS).glob("*.ckpt"):
             checkpoint.unlink()
@@ -121,12 +109,7 @@ def _evaluate(folder: Path, plan: SweepPlan, trial: Trial) -> None:
         )
         if found.failed:
             raise UserError(" ".join(f"{task}: {cause}" for task, cause in found.failed.items()))
-        several = sum(task.averaged for task in found.tasks.values()) > 1
-        own = {n: task.score for n, task in found.tasks.items() if not (several and task.averaged)}
-        average = {found.suite: found.average} if several and found.average is not None else {}
-        scores[options.suite] = average | own
-        if trial.tunes and found.average is not None:
-            scores[options.suite] = {options.suite: found.average}
+        scores[options.suite] = scores_of(found, trial)
         update_trial(folder, trial, scores=scores)
 
 

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,12 +22,15 @@ from budgetlm.data.config import DataConfig
 from budgetlm.data.corpus import Corpus
 from budgetlm.data.readers.sources import Sources
 from budgetlm.errors import UserError
+from budgetlm.io.folders import HeldFolder
+from budgetlm.io.paths import user_path
 from budgetlm.io.terminal import forgiving, messages_shown
 from budgetlm.recipe import Recipe
 from budgetlm.recipe.files import Overrides, RecipeSource, load_table, override_table
 from budgetlm.recipe.sizing import size, size_roughly
 from budgetlm.runs import folder as run_folder
-from budgetlm.runs.checkpoints import newest_checkpoint, saved_clock
+from budgetlm.runs import mending
+from budgetlm.runs.checkpoints import saved_clock
 from budgetlm.runs.schema import Result, RunConfig
 from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.hardware import choose_hardware
@@ -42,7 +46,7 @@ from budgetlm.training.long_phase import check_long_text, check_long_tokens
 from budgetlm.training.memory import require_room
 from budgetlm.training.paths import checked_pins, resumed_pins
 from budgetlm.training.plan_text import plan_text
-from budgetlm.training.session import FEWEST_STEPS
+from budgetlm.training.session import FEWEST_STEPS, Interrupted
 from budgetlm.training.snapshots import Shares, checked_shares
 
 if TYPE_CHECKING:
@@ -51,6 +55,21 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MOST_SEED = 2**32 - 1
+
+
+@dataclass
+class _Place:
+    """A run's folder as it was named, and as rank 0 holds it."""
+
+    named: Path
+    held: HeldFolder | None = None
+
+    def noted(self, result: Result) -> Result:
+        """Add the folder's new name to a result, if it has been given one."""
+        if not self.held or (now := self.held.find()) in (None, self.named):
+            return result
+        log.warning("%s was renamed while it trained. The run is in %s.", self.named, now)
+        return result.model_copy(update={"moved_to": str(now)})
 
 
 def train(
@@ -139,7 +158,7 @@ def train(
     if hardware.is_gpu and not compiled:
         spec = spec.eager()
         rough = size_roughly(table, budget, spec, group.size, known_vocab)
-    folder = run_folder.new_folder_name() if out is None else Path(out).expanduser()
+    folder = run_folder.new_folder_name() if out is None else user_path(out)
     if eval:
         rough.recipe.language_objective("evaluate")
     then = eval_after_train(eval, eval_suite, eval_data, eval_protocol, device, job_ends)
@@ -156,11 +175,14 @@ def train(
     if earlier and not group.rank:
         data_config = continuation.continued_data(earlier, data_config)
 
+    place = _Place(folder)
+
     def set_up(stack: ExitStack) -> RunConfig:
-        stack.enter_context(run_folder.claimed(folder))
+        place.held = held = stack.enter_context(run_folder.claimed(folder))
         _after_checks(then, on_checked)
         began = time.monotonic()
         corpus = corpus_for(data_config)
+        corpus.verify()
         preparing_s = time.monotonic() - began
         suited, extended = table, continuation.run_on(earlier, corpus)
         if extended and recipe is None:
@@ -179,7 +201,7 @@ def train(
             budget_s=budget.seconds,
             budget_tokens=budget.tokens,
             seed=seed,
-            data=corpus_source(corpus, folder, data_config),
+            data=corpus_source(corpus, Path(held), data_config),
             device=device,
             devices=group.size,
             precision="auto" if precision == "auto" else hardware.precision,
@@ -193,17 +215,18 @@ def train(
             unigram_loss=sized.recipe.objective.baseline_loss(corpus, sized.recipe.model),
             planned_tokens_per_s=sized.tokens / sized.seconds,
             snapshots=shares,
-            folder=folder,
+            folder=Path(held),
             job_ends=job_ends,
             quiet=bool(quiet),
             preparing_s=preparing_s,
         )
-        run_folder.write_start(folder, config, sized.recipe, corpus, earlier)
+        run_folder.write_start(config.folder, config, sized.recipe, corpus, earlier)
+        held.witness = runs.CONFIG, config.run_id
         if not quiet:
             print(plan_text(config, sized, corpus, hardware), file=forgiving(sys.stderr))
         return config
 
-    return _carry_out(group, set_up, callbacks, quiet, folder, then)
+    return _carry_out(group, set_up, callbacks, quiet, place, then)
 
 
 def resume(
@@ -243,9 +266,15 @@ def resume(
         opened.recipe.language_objective("evaluate")
     then = eval_after_train(eval, eval_suite, eval_data, eval_protocol, device, job_ends)
 
+    place = _Place(folder)
+
     def set_up(stack: ExitStack) -> RunConfig | Result:
-        stack.enter_context(run_folder.locked(folder))
-        if (status := opened.status) == "finished":
+        place.held = held = stack.enter_context(run_folder.locked(folder))
+        held.witness = runs.CONFIG, stored.run_id
+        opened = runs.Run(held)
+        if (status := opened.status) != "diverged":
+            mending.mend_start(opened)
+        if status == "finished" and mending.mend_end(opened, opened.result):
             log.info("%s has already finished.", folder)
             _after_checks(then, on_checked)
             return opened.result
@@ -260,7 +289,12 @@ def resume(
         given = checked_pins(hardware, **flags, compile=compile, cuda_graphs=cuda_graphs)
         pins = resumed_pins(stored.pins, given, hardware)
         check_kernels(hardware)
-        checkpoint = newest_checkpoint(folder / runs.CHECKPOINTS)
+        checkpoint = opened.newest_checkpoint()
+        if checkpoint is None and (folder / runs.WEIGHTS).exists():
+            raise UserError(
+                f"{folder} has finished, but has neither a whole {runs.RESULT} nor a checkpoint to "
+                "rebuild that from. Restore it from a copy."
+            )
         clock = saved_clock(checkpoint, stored.budget)
         where = f"step {clock.steps:,}, {clock.progress:.0%} into its {clock.planned}"
         if clock.steps and (request := read_request(folder)):
@@ -274,13 +308,15 @@ def resume(
         corpus = find_corpus(opened, data)
         corpus.verify()
         preparing_s = time.monotonic() - began
+        if status == "finished":
+            mending.reopen(opened)
         changes = {
             "data": stored.data.model_copy(update={"folder": str(corpus.folder)}),
             "device": device,
             "compiled": may_compile,
             "pins": pins,
-            "folder": folder,
-            "checkpoint": checkpoint,
+            "folder": opened.folder,
+            "checkpoint": checkpoint and opened.folder / runs.CHECKPOINTS / checkpoint.name,
             "job_ends": job_ends,
             "quiet": quiet,
             "preparing_s": preparing_s,
@@ -289,7 +325,7 @@ def resume(
             print(f"Resuming {folder} at {where}.", file=forgiving(sys.stderr))
         return stored.model_copy(update=changes)
 
-    return _carry_out(group, set_up, callbacks, quiet, folder, then)
+    return _carry_out(group, set_up, callbacks, quiet, place, then)
 
 
 def eval_after_train(
@@ -325,13 +361,17 @@ def _carry_out(
     set_up: SetUp,
     callbacks: Sequence[Callback],
     quiet: bool,
-    folder: Path,
+    place: _Place,
     then: "EvalAfterTrain | None",
 ) -> Result:
     with nullcontext() if quiet else messages_shown():
-        result = launch(group, set_up, callbacks)
+        try:
+            result = place.noted(launch(group, set_up, callbacks))
+        except Interrupted as interruption:
+            interruption.result = place.noted(interruption.result)
+            raise
         if then and result.status == "finished" and not group.rank:
-            return then.evaluate(folder, result)
+            return then.evaluate(Path(result.moved_to or place.named), result)
         return result
 
 

@@ -13,8 +13,17 @@ from budgetlm.data.readers.sources import EMBEDDED
 from budgetlm.data.tokenizer import load_tokenizer
 from budgetlm.errors import UserError
 from budgetlm.io.files import cache_folder, content_hash, write_text
+from budgetlm.io.paths import user_path
 from budgetlm.recipe import Recipe
-from budgetlm.recipe.files import Overrides, RecipeSource, Table, load_table, merge, override_table
+from budgetlm.recipe.files import (
+    Overrides,
+    RecipeSource,
+    Table,
+    load_table,
+    merge,
+    override_table,
+    with_overrides,
+)
 from budgetlm.runs import Run
 from budgetlm.runs.pretrained import Pretrained, is_adapted, open_model
 from budgetlm.training.data_source import find_corpus
@@ -32,7 +41,7 @@ def open_earlier(init: str | Path, vocab_size: int | None, tokenizer: str | Path
     if vocab_size is not None or tokenizer is not None:
         raise UserError("--init keeps its run's tokenizer. Leave out --vocab-size and --tokenizer.")
     earlier = open_model(init)
-    earlier.load_model()  # refuses a diverged or damaged run
+    _ = earlier.load_model(), earlier.tokenizer  # refuses a diverged or damaged run
     return earlier
 
 
@@ -59,7 +68,7 @@ def continued_table(earlier: Start, recipe: RecipeSource | None, overrides: Over
     table["model"] = earlier.recipe.model.model_dump(mode="json", exclude={"causal"})
     if asked not in (None, "auto"):
         table["model"]["long_length"] = asked
-    return merge(table, override_table(overrides))
+    return with_overrides(table, overrides)
 
 
 def extension_table(earlier: Run, table: Table, overrides: Overrides, budget: Budget) -> Table:
@@ -139,7 +148,7 @@ def _tokenizer_path(earlier: Start) -> Path:
 
 
 def _require_same_tokenizer(earlier: Start, names: list[str]) -> None:
-    for folder in (Path(name).expanduser() for name in names if name):
+    for folder in (user_path(name) for name in names if name):
         if is_prepared(folder) and load_tokenizer(folder).to_str() != earlier.tokenizer.to_str():
             raise UserError(
                 f"{folder} was prepared with another tokenizer than the run's. Give the text "

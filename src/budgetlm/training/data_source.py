@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from budgetlm.data.cache import corpus_for
+from budgetlm.data.cache import corpus_with
 from budgetlm.data.config import DataConfig
 from budgetlm.data.corpus import Corpus, open_corpus
 from budgetlm.data.manifest import is_prepared
 from budgetlm.data.readers.sources import EMBEDDED, Sources, as_list
 from budgetlm.errors import UserError
+from budgetlm.io.paths import user_path
 from budgetlm.runs import Run
 from budgetlm.runs.schema import CorpusSource
 
@@ -35,7 +36,7 @@ def corpus_source(corpus: Corpus, run: Path, data: DataConfig) -> CorpusSource:
 
 
 def _anchored(name: str) -> str:
-    path = Path(name).expanduser()
+    path = user_path(name)
     return str(path.resolve()) if path.exists() else name
 
 
@@ -49,7 +50,7 @@ def find_corpus(run: Run, data: Sources | None) -> Corpus:
         for corpus in map(open_corpus, names):
             if corpus.fingerprint == was.fingerprint:
                 return corpus
-    if len(names) == 1 and is_prepared(Path(names[0]).expanduser()):
+    if len(names) == 1 and is_prepared(user_path(names[0])):
         corpus = open_corpus(names[0])
     else:
         # The run's copy of the tokenizer, since a named one may be gone and a new one may differ.
@@ -64,9 +65,9 @@ def find_corpus(run: Run, data: Sources | None) -> Corpus:
     return corpus
 
 
-def _prepared_again(data: DataConfig) -> Corpus:
+def _prepared_again(data: CorpusSource) -> Corpus:
     try:
-        return corpus_for(data, may_skip_most=True)  # its fingerprint is checked instead
+        return corpus_with(data.fingerprint, data, may_skip_most=True)
     except UserError as error:
         raise UserError(
             f"{error}\nIf the run's corpus has moved, give its new place with --data."

@@ -1,6 +1,7 @@
 """The request that `finish` leaves in a run's folder, and how training answers it."""
 
 import logging
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,7 @@ def shortened(clock: Clock, seconds: float | None, least_tokens: int = 1) -> Bud
 class EarlyEndCallback(Callback):
     """Looks for a request between steps, and shortens the clock. List it before the budget."""
 
-    def __init__(self, run: Path, budget: BudgetCallback, step_tokens: int) -> None:
+    def __init__(self, run: os.PathLike[str], budget: BudgetCallback, step_tokens: int) -> None:
         self.run, self.budget, self.step_tokens = run, budget, step_tokens
         self._answered: str | None = None
         self._looked_s = time.monotonic()
@@ -75,7 +76,7 @@ class EarlyEndCallback(Callback):
         clock, found = self.budget.clock, None
         if look and trainer.is_global_zero and clock.steps:
             self._looked_s = time.monotonic()
-            if (request := read_request(self.run)) and request.id != self._answered:
+            if (request := read_request(Path(self.run))) and request.id != self._answered:
                 found = request.id, shortened(clock, request.seconds, self.step_tokens), progress
         if (found := trainer.strategy.broadcast(found)) is None:
             return

@@ -8,6 +8,7 @@ from pathlib import Path
 from budgetlm.errors import UserError
 from budgetlm.evaluation.api import Evaluated, check_tasks, evaluate
 from budgetlm.evaluation.tasks.suites import find_suite
+from budgetlm.io.paths import user_path
 from budgetlm.runs.schema import Result
 from budgetlm.runtime.hardware import choose_hardware
 
@@ -33,7 +34,7 @@ class EvalAfterTrain:
     def checked(
         cls, suite: str | None, data: str | Path | None, protocol: str | None, device: str
     ) -> "EvalAfterTrain":
-        chosen, folder = find_suite(suite or "glue"), Path(data).expanduser() if data else None
+        chosen, folder = find_suite(suite or "glue"), user_path(data) if data else None
         too_slow = chosen.name == "glue" and not choose_hardware(device).is_gpu
         protocol = protocol or ("quick" if too_slow else chosen.protocol)
         return cls(chosen.name, protocol, folder, device)

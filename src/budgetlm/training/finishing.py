@@ -4,7 +4,7 @@ import logging
 import secrets
 import shlex
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from budgetlm import runs
@@ -13,8 +13,7 @@ from budgetlm.data.readers.sources import Sources
 from budgetlm.errors import UserError
 from budgetlm.io.files import write_stored
 from budgetlm.io.terminal import messages_shown
-from budgetlm.runs.checkpoints import newest_checkpoint
-from budgetlm.runs.folder import is_locked
+from budgetlm.runs.folder import held_run, is_locked
 from budgetlm.runs.schema import Result
 from budgetlm.training.api import resume
 from budgetlm.training.early_end import REQUEST, FinishRequest
@@ -50,6 +49,7 @@ def finish(
     decay_s = Budget.of(hours, minutes, seconds).seconds if given else None
     opened = runs.load_run(run)
     opened.refuse_snapshot()
+    opened = runs.Run(held_run(opened.folder, opened.config.run_id))
     folder, request = opened.folder, FinishRequest(id=secrets.token_hex(8), seconds=decay_s)
     if opened.status != "interrupted":
         return resume(folder, quiet=quiet)
@@ -58,8 +58,10 @@ def finish(
             raise UserError(f"{folder} is still training, so --data and --device cannot change.")
         write_stored(folder / REQUEST, request)
         with nullcontext() if quiet else messages_shown():
-            return _wait_for(opened)
-    if newest_checkpoint(folder / runs.CHECKPOINTS) is None:
+            result = _wait_for(opened)
+        moved = {} if opened.folder == folder else {"moved_to": str(opened.folder)}
+        return result.model_copy(update=moved)
+    if opened.newest_checkpoint() is None:
         raise UserError(
             f"{folder} stopped before its first checkpoint, so there is nothing to finish. Start "
             f"it again with: budgetlm resume {shlex.quote(str(folder))}"
@@ -68,7 +70,8 @@ def finish(
     try:
         return resume(folder, data=data, device=device, quiet=quiet)
     finally:  # a refusal leaves the run as it was, and after that its checkpoints hold the plan
-        (folder / REQUEST).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            (opened.folder / REQUEST).unlink()
 
 
 def _wait_for(run: runs.Run) -> Result:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -15,6 +14,7 @@ from budgetlm.callbacks.job_limit import JobLimitCallback
 from budgetlm.errors import UserError
 from budgetlm.io.files import read_stored, write_stored
 from budgetlm.objective.validation import batch_losses
+from budgetlm.runs import Run
 from budgetlm.runtime.workers import Workers
 from budgetlm.spec import Count, Stored
 
@@ -43,12 +43,12 @@ class LastValidation:
     """
 
     def __init__(
-        self, run: Path, fresh: PartialValidation, limit: JobLimitCallback | None, only_work: bool
+        self, run: Run, fresh: PartialValidation, limit: JobLimitCallback | None, only_work: bool
     ) -> None:
-        self.path, self.limit, self.so_far = run / PARTIAL, limit, fresh
+        self.run, self.limit, self.so_far = run, limit, fresh
         self._must_advance, self._round_s = only_work, 0.0
         with suppress(UserError):  # there is none, or it is damaged and the batches are read again
-            saved = read_stored(self.path, PartialValidation)
+            saved = read_stored(run.folder / PARTIAL, PartialValidation)
             if only_work and saved.tokens == fresh.tokens:
                 self.so_far = saved
 
@@ -67,7 +67,7 @@ class LastValidation:
         while some := list(islice(left, at_once if self.limit else None)):
             if self.limit and not (self._must_advance or self.limit.has_room(self._round_s)):
                 with suppress(OSError):  # the result, which is written next, reports a full disk
-                    write_stored(self.path, self.so_far)
+                    write_stored(self.run.folder / PARTIAL, self.so_far)
                 raise OutOfTime
             began = monotonic()
             found += batch_losses(summed_loss, model, some, workers)

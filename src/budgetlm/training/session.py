@@ -2,14 +2,12 @@
 
 import logging
 import math
-import shlex
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
-from safetensors.torch import save
 
 from budgetlm import runs
 from budgetlm.callbacks.checkpoints import CheckpointCallback
@@ -20,7 +18,7 @@ from budgetlm.callbacks.signals import SignalCallback
 from budgetlm.clock import Clock
 from budgetlm.data.corpus import open_corpus
 from budgetlm.errors import UserError
-from budgetlm.io.files import replacing, write_stored
+from budgetlm.io.folders import Within
 from budgetlm.io.text import duration
 from budgetlm.model.compile import cache_state
 from budgetlm.objective.base import ObjectiveKind
@@ -28,6 +26,8 @@ from budgetlm.objective.stream import CorpusStream
 from budgetlm.objective.validation import MOST_SEQUENCES, mean_loss, quick_sequences
 from budgetlm.recipe import recipe_hash
 from budgetlm.runs.checkpoints import saved_clock
+from budgetlm.runs.folder import held_run
+from budgetlm.runs.integrity import resume_command
 from budgetlm.runs.outlook import outlook
 from budgetlm.runs.schema import Result, RunConfig, Status
 from budgetlm.runtime.hardware import choose_hardware
@@ -38,8 +38,9 @@ from budgetlm.training.calibration import calibrate, seconds_per_sequence
 from budgetlm.training.compile_policy import used_up
 from budgetlm.training.distributed.process_group import ProcessGroup
 from budgetlm.training.distributed.strategy import trainer_options
-from budgetlm.training.early_end import REQUEST, EarlyEndCallback
-from budgetlm.training.last_validation import PARTIAL, LastValidation, OutOfTime, PartialValidation
+from budgetlm.training.early_end import EarlyEndCallback
+from budgetlm.training.ending import CheckpointMark, store_result, store_weights
+from budgetlm.training.last_validation import LastValidation, OutOfTime, PartialValidation
 from budgetlm.training.loggers import opened_loggers
 from budgetlm.training.long_phase import check_long_seconds, long_paths, rehearse
 from budgetlm.training.module import Pretraining
@@ -79,7 +80,8 @@ class Session:
         self, config: RunConfig, group: ProcessGroup, callbacks: Sequence[Callback] = ()
     ) -> None:
         self.config, self.group, self.callbacks = config, group, callbacks
-        self.run = runs.Run(config.folder)
+        self.place = held_run(config.folder, config.run_id)
+        self.run = runs.Run(self.place)
         self.recipe = self.run.recipe
         self.objective: ObjectiveKind = self.recipe.objective
         self.hardware = group.own(choose_hardware(config.device, config.precision))
@@ -93,6 +95,17 @@ class Session:
         self._job_limit: JobLimitCallback | None = None
 
     def train(self) -> Result:
+        try:
+            return self._train()
+        except OSError:
+            if self.place.find():
+                raise
+        raise UserError(
+            f"{self.config.folder} was deleted or moved away while it trained, so training has "
+            "stopped. If it was moved, `budgetlm resume` carries on in its new place."
+        )
+
+    def _train(self) -> Result:
         names = [] if self.group.rank else self.config.loggers
         threads = kernel_threads(self.paths.threads)
         with self.hardware.in_use(), threads, opened_loggers(names, self.run) as loggers:
@@ -172,7 +185,7 @@ class Session:
     def _callbacks(
         self, module: Pretraining, signals: SignalCallback, loggers: list[Logger]
     ) -> list[Callback]:
-        budget, folder = module.budget, self.config.folder
+        budget, folder = module.budget, self.place
         most = quick_sequences(self.recipe.batch.size_at(0.0))
         sample = self.objective.validation_batches(
             self.corpus, self.recipe.model, module.micro, most
@@ -187,11 +200,12 @@ class Session:
                 return mean_loss(mixed_loss, module.model, sample, module.step.workers)[0]
 
         every_s = self.config.checkpoint_s
-        checkpoints = CheckpointCallback(folder / runs.CHECKPOINTS, every_s, budget=budget)
+        checkpoints = CheckpointCallback(Within(folder, runs.CHECKPOINTS), every_s, budget=budget)
         early_end = EarlyEndCallback(
             folder, budget, self.recipe.batch.size * self.recipe.model.length
         )
         callbacks: list[Callback] = [signals, early_end, budget, self.uncharged]
+        callbacks.append(CheckpointMark(self.run))
         if self.config.job_ends is not None:
             left_s = self.config.job_ends - time.monotonic()
             if left_s <= 0:
@@ -199,9 +213,9 @@ class Session:
             self._job_limit = JobLimitCallback(left_s, lambda: checkpoints.save_s)
             callbacks.append(self._job_limit)
         if self.config.snapshots:
-            callbacks.append(SnapshotCallback(folder, self.config.snapshots, module))
+            callbacks.append(SnapshotCallback(self.run, self.config.snapshots, module))
         callbacks.append(
-            metrics := MetricsCallback(folder / runs.METRICS, budget, validate, loggers)
+            metrics := MetricsCallback(Within(folder, runs.METRICS), budget, validate, loggers)
         )
         if not self.config.quiet:
             callbacks.append(ProgressCallback(budget, lambda: outlook(self.config, metrics.lines)))
@@ -215,7 +229,7 @@ class Session:
         spec = self.recipe.model
         short_micro = module.micro * module.step.recipe.model.length // spec.length
         fresh = PartialValidation(tokens=self.clock.tokens, batch_size=short_micro)
-        validation = LastValidation(config.folder, fresh, limit, not module.has_stepped)
+        validation = LastValidation(self.run, fresh, limit, not module.has_stepped)
         eager = module.paths.model_copy(update={"compile": False, "cuda_graphs": False})
 
         def loss_of(name: str, model: Any, batches: list[Any]) -> float:
@@ -260,19 +274,13 @@ class Session:
         try:
             if status == "finished":
                 self.objective.after_training(module.model)
-                with (
-                    self.uncharged.free("saving"),
-                    replacing(self.config.folder / runs.WEIGHTS) as path,
-                ):
-                    path.write_bytes(save(module.model.cpu().state_dict()))
-            result = self._result(module, status, losses)
-            write_stored(self.config.folder / runs.RESULT, result)
-            for name in () if status == "interrupted" else (REQUEST, PARTIAL):
-                (self.config.folder / name).unlink(missing_ok=True)
+                with self.uncharged.free("saving"):
+                    store_weights(self.run, module.model)
+            store_result(self.run, result := self._result(module, status, losses))
         except OSError as error:
             raise UserError(
-                f"Could not write to {self.config.folder} ({error.strerror}). Make room there, "
-                f"then run: budgetlm resume {shlex.quote(str(self.config.folder))}"
+                f"Could not write to {self.run.folder} ({error.strerror}). Make room there, "
+                f"then run: {resume_command(self.run.folder)}"
             ) from None
         return result
 

@@ -10,9 +10,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from safetensors.torch import save
 
 from budgetlm import runs
-from budgetlm.errors import UserError
+from budgetlm.errors import UserError, first_line
 from budgetlm.io.files import replacing, write_stored
+from budgetlm.runs.integrity import record
 from budgetlm.runs.schema import Snapshot, TrainedSoFar
+from budgetlm.spec import Stored
 from budgetlm.training.module import Pretraining
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,7 @@ def checked_shares(shares: Shares) -> list[float]:
 class SnapshotCallback(Callback):
     """Saves the model after the step that reaches each share. List it before the checkpoints."""
 
-    def __init__(self, run: Path, shares: Sequence[float], module: Pretraining) -> None:
+    def __init__(self, run: runs.Run, shares: Sequence[float], module: Pretraining) -> None:
         self.run, self.module, self._waiting = run, module, list(shares)
 
     def on_train_batch_end(
@@ -51,12 +53,13 @@ class SnapshotCallback(Callback):
         if budget.clock.ending_from is not None:
             return  # the run will not reach the shares of its plan that are left
         while self._waiting and (budget.spent or self._waiting[0] <= budget.progress):
-            folder = self.run / runs.SNAPSHOTS / repr(self._waiting.pop(0))
+            folder = self.run.folder / runs.SNAPSHOTS / repr(self._waiting.pop(0))
             try:
                 if trainer.is_global_zero:
                     self._save(folder)
-            except OSError as error:
-                log.warning("Could not save %s (%s). Training goes on.", folder, error.strerror)
+            except (OSError, UserError) as error:
+                cause = getattr(error, "strerror", None) or first_line(error)
+                log.warning("Could not save %s (%s). Training goes on.", folder, cause)
 
     def _save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -64,10 +67,16 @@ class SnapshotCallback(Callback):
         with replacing(folder / runs.WEIGHTS) as path:
             path.write_bytes(save(self.module.model.state_dict()))
         write_stored(folder / runs.SNAPSHOT, Snapshot(taken=TrainedSoFar.on(self.module.clock)))
-        runs.Run(self.run).copy_hf_tokenizer(folder)
-        for name in runs.RECIPE, runs.TOKENIZER, runs.ENVIRONMENT, runs.CONFIG:
-            with replacing(folder / name) as path:
-                shutil.copyfile(self.run / name, path)
+        run = self.run
+        run.copy_hf_tokenizer(folder)
+        run.checksums().verify(run.folder, runs.TOKENIZER)
+        with replacing(folder / runs.TOKENIZER) as path:
+            shutil.copyfile(run.folder / runs.TOKENIZER, path)
+        small: dict[str, Stored] = {runs.RECIPE: run.recipe, runs.ENVIRONMENT: run.environment}
+        small[runs.CONFIG] = run.config  # last, since it makes the folder a run
+        record(folder, [runs.WEIGHTS, runs.SNAPSHOT, runs.TOKENIZER, runs.HF_TOKENIZER], small)
+        for name, value in small.items():
+            write_stored(folder / name, value)
 
     def state_dict(self) -> dict[str, Any]:
         return {"waiting": list(self._waiting)}

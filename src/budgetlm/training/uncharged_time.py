@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback
 
-from budgetlm.runs.checkpoints import CHECKPOINT_SCHEMA
 from budgetlm.runtime.suspend import paused_s
 
 
@@ -39,11 +38,6 @@ class UnchargedTime(Callback):
         began = time.monotonic()
         yield
         self.add(purpose, time.monotonic() - began)
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        checkpoint["schema"] = CHECKPOINT_SCHEMA
 
     def state_dict(self) -> dict[str, Any]:
         state = {"free_s": self.free_s, "setups": self.setups, "threads": self.threads}

@@ -40,6 +40,8 @@ class ProcessGroup:
         """Return the group of the launcher that started this process, or else one to start."""
         if devices is not None and not 1 <= devices <= MOST_DEVICES:
             raise UserError(f"--devices must be between 1 and {MOST_DEVICES}, not {devices}.")
+        if devices is None and not 1 <= usual <= MOST_DEVICES:
+            raise UserError(f"A run cannot have {usual} devices. Give their number with --devices.")
         env = os.environ
         if {"RANK", "MASTER_ADDR"} <= env.keys() and int(env.get("WORLD_SIZE", 1)) > 1:
             local_rank = int(env.get("LOCAL_RANK", 0))

@@ -1,0 +1,15 @@
+"""The names of the files in a run's folder."""
+
+CONFIG = "run.json"
+RECIPE = "recipe.json"
+ENVIRONMENT = "env.json"
+TOKENIZER = "tokenizer.json"
+HF_TOKENIZER = "hf-tokenizer"
+METRICS = "metrics.jsonl"
+CHECKPOINTS = "checkpoints"
+WEIGHTS = "model.safetensors"
+FIRST_WEIGHTS = "init.safetensors"
+RESULT = "result.json"
+SNAPSHOTS, SNAPSHOT = "snapshots", "snapshot.json"
+LOGGERS = ("tensorboard", "wandb")
+"""The loggers that `--logger` offers. Each writes into a folder of its own name."""
