@@ -6,6 +6,7 @@ from typing import Any
 
 from budgetlm.errors import UserError
 from budgetlm.evaluation.results import Evaluated
+from budgetlm.io.paths import user_path
 from budgetlm.recipe.files import Overrides
 from budgetlm.runs import is_run, load_run
 
@@ -73,7 +74,7 @@ def evaluate(
     del options["settings"], options["board"]
     if board and not submit:
         raise UserError("--board goes with --submit.")
-    run, is_table = Path(model).expanduser(), data and Path(data).expanduser().is_file()
+    run, is_table = user_path(model), data and user_path(data).is_file()
     if submit and (untrained or is_table or not is_run(run)):
         raise UserError("--submit takes a trained run, scored on a suite. Leave it out.")
     if submit:
@@ -103,9 +104,9 @@ def report(run: str | Path, out: str | Path | None = None) -> Path:
     from budgetlm.studies.page import write_report
     from budgetlm.studies.sweep_plan import is_study
 
-    folder = Path(run).expanduser()
+    folder = user_path(run)
     opened = None if is_study(folder) else load_run(run)
-    path = folder / "report.html" if out is None else Path(out).expanduser()
+    path = folder / "report.html" if out is None else user_path(out)
     if path.suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
         raise UserError(f"--out {path} must name an .html file in a folder that exists.")
     if path.exists() and MARK.encode() not in path.read_bytes():

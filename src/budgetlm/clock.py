@@ -11,6 +11,8 @@ from budgetlm.runtime.suspend import awake_s
 
 MAX_SECONDS = 366 * 86_400
 MAX_TOKENS = 10**15
+LEAST_TIME = 1e-30
+"""Anything less counts as zero, since a speed over it is not a number."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,9 @@ class Budget:
         if len(given) != 1:
             raise UserError("Give exactly one budget: --hours, --minutes, --seconds or --tokens.")
         [(unit, amount)] = given.items()
-        if not amount > 0:
-            raise UserError(f"--{unit} {amount:g} is no budget. Give a number above zero.")
+        if not (amount >= (1 if unit == "tokens" else LEAST_TIME)):
+            shown = f"{max(amount, -MAX_TOKENS):g}"
+            raise UserError(f"--{unit} {shown} is no budget. Give a number above zero.")
         total = amount * {"hours": 3600, "minutes": 60}.get(unit, 1)
         if total > (MAX_TOKENS if unit == "tokens" else MAX_SECONDS):
             raise UserError(f"--{unit} is past the limit of a year or 1e15 tokens.")

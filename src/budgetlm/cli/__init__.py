@@ -21,7 +21,8 @@ from budgetlm.cli import (
     studies,
     training,
 )
-from budgetlm.errors import UserError
+from budgetlm.cli.arguments import checked
+from budgetlm.errors import UserError, explain_os_error
 from budgetlm.io.terminal import messages_shown
 
 app = typer.Typer(
@@ -30,24 +31,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(training.train)
-app.command()(training.resume)
-app.command()(training.finish)
-app.command()(monitoring.status)
-app.command()(monitoring.report)
-app.command()(monitoring.doctor)
-app.command()(planning.plan)
-app.command()(bench.bench)
-app.command()(data.prepare)
-app.command()(recipes.recipes)
-app.command()(inference.fill)
-app.command()(inference.loss)
-app.command("eval")(evaluation.evaluate)
-app.command()(evaluation.predict)
-app.command()(export.export)
-app.command()(studies.match)
-app.command()(studies.sweep)
-app.command()(leaderboard.compare)
+app.command()(checked(training.train, own_signals=True))
+app.command()(checked(training.resume, own_signals=True))
+app.command()(checked(training.finish, own_signals=True))
+app.command()(checked(monitoring.status))
+app.command()(checked(monitoring.report))
+app.command()(checked(monitoring.doctor))
+app.command()(checked(planning.plan))
+app.command()(checked(bench.bench))
+app.command()(checked(data.prepare))
+app.command()(checked(recipes.recipes))
+app.command()(checked(inference.fill))
+app.command()(checked(inference.loss))
+app.command("eval")(checked(evaluation.evaluate, own_signals=True))
+app.command()(checked(evaluation.predict))
+app.command()(checked(export.export))
+app.command()(checked(studies.match))
+app.command()(checked(studies.sweep))
+app.command()(checked(leaderboard.compare))
 app.add_typer(leaderboard.app, name="leaderboard")
 
 
@@ -85,5 +86,6 @@ def main() -> None:
     try:
         app(prog_name="budgetlm")
     except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        message = explain_os_error(error) if isinstance(error, OSError) else error
+        print(f"Error: {message}", file=sys.stderr)
         sys.exit(2)

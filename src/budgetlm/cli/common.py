@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from budgetlm.cli.arguments import count
+
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
@@ -16,7 +18,10 @@ Overrides = Annotated[
 Hours = Annotated[float | None, typer.Option(help="The budget, in hours.")]
 Minutes = Annotated[float | None, typer.Option(help="The budget, in minutes.")]
 Seconds = Annotated[float | None, typer.Option(help="The budget, in seconds.")]
-Tokens = Annotated[int | None, typer.Option(help="The budget, in tokens: exactly repeatable.")]
+Tokens = Annotated[
+    int | None,
+    typer.Option(parser=count, metavar="N", help="The budget, in tokens: exactly repeatable."),
+]
 TextColumn = Annotated[
     str | None, typer.Option(help="The column or JSON key that holds the text (default: text).")
 ]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from budgetlm.cli.common import Device, Encoding, Json, Overrides, print_json
+from budgetlm.io.paths import user_path
 from budgetlm.runtime.startup import import_lightning
 
 if TYPE_CHECKING:
@@ -210,7 +211,7 @@ def predict(
 
     options["texts"] = None
     if texts:
-        size = len(saved.read_task(model.expanduser()).text_columns)
+        size = len(saved.read_task(user_path(model)).text_columns)
         options["texts"] = [texts[start : start + size] for start in range(0, len(texts), size)]
     predictions = predictor.predict(**options)
     if as_json:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from budgetlm.cli.arguments import checked
 from budgetlm.cli.common import Json, print_json
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ Board = Annotated[
 
 
 @app.command()
+@checked
 def tracks(as_json: Json = False) -> None:
     """Show the official tracks and the commands that enter them."""
     from budgetlm import leaderboard
@@ -42,6 +44,7 @@ def tracks(as_json: Json = False) -> None:
 
 
 @app.command()
+@checked
 def add(
     run_folder: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")],
     board: Board = None,
@@ -70,6 +73,7 @@ def add(
 
 
 @app.command()
+@checked
 def add_reference(
     evaluation: Annotated[
         Path,
@@ -93,6 +97,7 @@ def add_reference(
 
 
 @app.command()
+@checked
 def verify(
     files: Annotated[
         list[Path] | None,
@@ -131,6 +136,7 @@ def verify(
 
 
 @app.command()
+@checked
 def build(board: Board = None, as_json: Json = False) -> None:
     """Verify the board, then write its README, page and CSV."""
     from budgetlm import leaderboard

@@ -236,6 +236,7 @@ def _show(
         result, status = interruption.result, 128 + interruption.signal
     if ProcessGroup.find(None).rank:
         raise typer.Exit(status)
+    folder = Path(result.moved_to or folder)
     if not as_json:
         print(summary(result, folder, then))
     try:

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 def summary(result: "Result", folder: Path, then: "EvalAfterTrain | None") -> str:
     from budgetlm.objective.language import LanguageObjective
     from budgetlm.runs import load_run
+    from budgetlm.runs.sample_sentence import sample_sentence
 
-    run, recipe = shlex.quote(str(folder)), load_run(folder).recipe
+    opened = load_run(folder)
+    run, recipe = shlex.quote(str(folder)), opened.recipe
     work = f"{result.steps:,} steps and {result.tokens:,} tokens in {duration(result.train_s)}"
     if result.status == "interrupted":
         flags = f" {then.flags}" if then else ""
@@ -37,7 +39,7 @@ def summary(result: "Result", folder: Path, then: "EvalAfterTrain | None") -> st
     commands = [f"report {run}"]
     if isinstance(recipe.objective, LanguageObjective):
         if not recipe.model.causal:
-            commands = [f'fill {run} "The people of the United [MASK]."']
+            commands = [f"fill {run} {shlex.quote(sample_sentence(opened))}"]
         if not then:
             commands.append(
                 f"eval {run} --suite small" if result.device == "cpu" else f"eval {run}"

@@ -34,6 +34,8 @@ from budgetlm.spec import Spec
 from budgetlm.training.compile_policy import EXPECTED_S, pays, used_up
 
 SHRINK = "shrink the model with --set model.depth=... or --set model.width=..."
+MOST_PARAMS_TIMED_ON_CPU = 30_000_000
+"""Timing a larger model would take over a gigabyte of RAM, and up to a minute."""
 
 
 class Plan(Spec):
@@ -168,12 +170,15 @@ def plan(
         fits = _check_long_memory(
             memory_use(chosen.long_phase, target, dtype, compiled), target, notes
         )
-    speed = _timed_speed(chosen, here, use, compiled, notes) if local and fits else None
+    is_large = local and not here.is_gpu and params.total > MOST_PARAMS_TIMED_ON_CPU
+    can_time = local and fits and not is_large
+    speed = _timed_speed(chosen, here, use, compiled, notes) if can_time else None
     if timed := max_latency_ms is not None or speed is not None:
         notes.measured.append(f"latency: one sequence, eager, on {here.name}")
     if speed is None:
         speed = sized.tokens / sized.seconds or 1 / sized.seconds
-        notes.extrapolated.append(f"speed, tokens and steps: {_basis(target)}")
+        why = ", as the model is too large to time in passing; `bench` times it" * is_large
+        notes.extrapolated.append(f"speed, tokens and steps: {_basis(target)}{why}")
     training_s = budget.seconds or compile_s + sized.tokens / speed
     trained_tokens = budget.tokens or round((training_s - compile_s) * speed)
     _check_corpus(needs, notes)

@@ -6,7 +6,7 @@ from budgetlm.data import cache
 from budgetlm.data.config import DataConfig
 from budgetlm.data.disk import token_bytes
 from budgetlm.data.estimate import prepare_seconds
-from budgetlm.data.prepare.api import usual_vocab_size
+from budgetlm.data.prepare.preparation import usual_vocab_size
 from budgetlm.data.readers.hub import STORED_SHARE
 from budgetlm.data.readers.sources import Sources, as_list
 from budgetlm.runtime import limits

@@ -2,12 +2,14 @@
 
 import json
 import re
-import tomllib
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from budgetlm.errors import UserError, suggest
+from budgetlm.io.paths import user_path
+from budgetlm.io.toml import parse_toml
 from budgetlm.io.validation import check_schema
 from budgetlm.model.architecture import ModelSpec
 from budgetlm.recipe import Recipe
@@ -23,6 +25,8 @@ STUDIES = SHIPPED / "studies"
 MAX_BYTES = 100_000
 MAX_NESTING = 8
 MAX_ANCESTORS = 16
+MAIN_TABLES = {"model": "model.depth=4", "optim": "optim.lr=0.001", "batch": "batch.size=32"}
+"""The tables that are read before a recipe is validated, each with an example of a key."""
 
 
 def shipped_recipes() -> list[str]:
@@ -40,12 +44,23 @@ def _widened(number: re.Match[str]) -> str:
 def load_table(recipe: RecipeSource, overrides: Overrides = None) -> Table:
     """Read a recipe's keys. They are not yet checked, and its open sizes are still missing."""
     own = recipe.model_dump(mode="json") if isinstance(recipe, Recipe) else _inherited(recipe)
-    match table := merge(own, override_table(overrides)):
+    match table := with_overrides(own, overrides):
         case {"objective": {"kind": "adapted"}}:
             raise UserError(
                 "The adapted objective goes on from a transformers model, so it cannot be used "
                 "here. Give that model, or a run that adapted it, to `budgetlm train --init`."
             )
+    return table
+
+
+def with_overrides(table: Table, overrides: Overrides) -> Table:
+    """Apply `--set`, and refuse a value in the place of one of a recipe's main tables."""
+    table = merge(table, override_table(overrides))
+    for key in MAIN_TABLES:
+        if not isinstance(value := table.get(key, {}), dict):
+            is_recipe = key == "model" and value in shipped_recipes()
+            fix = f"--recipe {value}" if is_recipe else f"a key of it, such as {MAIN_TABLES[key]}"
+            raise UserError(f"{key} takes a table, not {reprlib.repr(value)}. Give {fix}.")
     return table
 
 
@@ -104,6 +119,8 @@ def override_table(overrides: Overrides) -> Table:
     table: Table = {}
     for key, value in pairs:
         *parents, last = key.split(".")
+        if len(parents) > MAX_NESTING:
+            raise _too_deep("--set")
         inner = table
         for parent in parents:
             inner = inner.setdefault(parent, {})
@@ -146,7 +163,7 @@ def _parse(override: str) -> tuple[str, Any]:
     if text in ("True", "False"):
         return key, text == "True"
     try:
-        return key, tomllib.loads(f"value = {'0' if text[0] == '.' else ''}{text}")["value"]
+        return key, parse_toml(f"value = {'0' if text[0] == '.' else ''}{text}")["value"]
     except (ValueError, RecursionError):
         return key, text  # a bare word, such as gelu
 
@@ -162,14 +179,18 @@ def find_recipe(name: str | Path, folder: Path) -> Path:
     """Find a shipped recipe by name, or else a file or a run relative to `folder`."""
     if isinstance(name, str) and name in shipped_recipes():
         return SHIPPED / f"{name}.toml"
-    path = folder / Path(name).expanduser()
+    path = folder / user_path(name)
     if path.is_dir() and (path / "recipe.json").is_file():
         return path / "recipe.json"
     if path.is_file():
         return path
     if path.suffix or path.exists():
         raise UserError(f"There is no recipe file {path}. Check the path.")
-    raise UserError(f"There is no recipe named {name}. {suggest(str(name), shipped_recipes())}")
+    names = shipped_recipes()
+    if namesakes := [each for each in names if each.endswith(f"/{name}")]:
+        raise UserError(f"There is no recipe named {name}. Did you mean {min(namesakes, key=len)}?")
+    fix = suggest(str(name), names, "budgetlm recipes")
+    raise UserError(f"There is no recipe named {name}. {fix}")
 
 
 def _lineage(path: Path) -> list[tuple[Path, Table]]:
@@ -194,7 +215,7 @@ def read_table(path: Path, noun: str = "recipe", start: str = 'extends = "defaul
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path} is past a {noun}'s limit of {MAX_BYTES:,} bytes.")
         text = path.read_text(encoding="utf-8-sig")
-        table = json.loads(text) if form == "JSON" else tomllib.loads(text)
+        table = json.loads(text) if form == "JSON" else parse_toml(text)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
