@@ -51,7 +51,7 @@ def test_the_result_fields_are_those_of_the_json(generated, tiny_run):
     listed = [name.strip("`") for name, *_ in table_lines(section(generated("outputs"), "Result "))]
     result = budgetlm.load_run(tiny_run).result
     optional = {"trials": [Outcome(path="--compile", verdict="slower")], "ended_early": True}
-    optional |= {"long_val_loss": 1.0, "long_steps": 1, "parent_val_loss": 1.0}
+    optional |= {"long_val_loss": 1.0, "long_steps": 1, "parent_val_loss": 1.0, "moved_to": "a"}
     assert listed == list(result.model_copy(update=optional).model_dump())
 
 
