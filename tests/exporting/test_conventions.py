@@ -6,7 +6,7 @@ import peft
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from torch.testing import assert_close
 
 import budgetlm
@@ -172,6 +172,17 @@ def test_a_tokenizer_like_robertas_can_put_spaces_before_split_words(name, run_o
     found = spaced(["red", "apple"], is_split_into_words=True, return_offsets_mapping=True)
     assert found.tokens() == ["[CLS]", "Ġred", "Ġapple", "[SEP]"]
     assert found["offset_mapping"][1:3] == [(0, 3), (0, 5)] and len(spaced) == len(plain)
+
+
+def test_a_tokenizer_like_modernberts_keeps_its_marks_and_its_normaliser(run_of, tmp_path):
+    words = Tokenizer(models.BPE())
+    words.normalizer, words.pre_tokenizer = normalizers.NFC(), pre_tokenizers.ByteLevel(False)
+    words.train_from_iterator(["caf\xe9"], trainers.BpeTrainer(show_progress=False))
+    adopted(words).save(str((run := run_of("default")) / "tokenizer.json"))
+    record(run, ["tokenizer.json"], {})
+    budgetlm.export(run, out := tmp_path / "out")
+    loaded = transformers.AutoTokenizer.from_pretrained(out, **TRUST)
+    assert loaded("cafe\u0301").tokens() == ["[CLS]", "caf\xc3\xa9", "[SEP]"]
 
 
 def test_fill_agrees_with_the_pipeline_and_keeps_words_apart(tiny_run, exported):

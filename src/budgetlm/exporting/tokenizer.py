@@ -47,9 +47,9 @@ def _class_with_prefix_option(described: dict[str, Any]) -> str | None:
         case {
             "pre_tokenizer": {"type": "ByteLevel", "use_regex": True},
             "model": {"type": "BPE", "ignore_merges": False},
-            "normalizer": None | {"type": "NFC"} as normalizer,
+            "normalizer": None,  # GPTNeoXTokenizer has one, but drops [CLS] and [SEP]
         }:
-            return "GPTNeoXTokenizer" if normalizer else "GPT2Tokenizer"
+            return "GPT2Tokenizer"
     return None
 
 
