@@ -16,7 +16,8 @@ FAST := -m "not slow and not matrix"
 OLDEST_TORCH := $(shell sed -n 's/.*"torch>=\([0-9.]*\)".*/\1/p' pyproject.toml)
 OLDEST := .tools/torch-$(OLDEST_TORCH)
 # What these test does not compute with torch, so its version cannot matter.
-WITHOUT_TORCH = tests/analysis tests/docs tests/leaderboard $(shell grep -L 'import torch' tests/data/test_*.py)
+WITHOUT_TORCH = tests/analysis tests/docs tests/leaderboard \
+	$(shell grep -L 'import torch' tests/data/test_*.py tests/slips/test_*.py)
 
 .PHONY: demo test-fast test test-all oldest-torch test-oldest docs lint workflows board wheel-check gpu-check gpu-study
 

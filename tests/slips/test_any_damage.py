@@ -15,6 +15,8 @@ from budgetlm.training.distributed.process_group import ProcessGroup
 from slips.sampling import some
 from tiny_training import before_step
 
+pytestmark = pytest.mark.slow
+
 RUN = ["run.json", "recipe.json", "env.json", "tokenizer.json", "metrics.jsonl", "result.json"]
 FINISHED = [*RUN, "model.safetensors"]
 MODEL = [

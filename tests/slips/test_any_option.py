@@ -20,6 +20,8 @@ from slips.sampling import some
 from tiny import TINY, set_flags
 from tiny_training import before_step
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = typer.main.get_command(app)
 SMALL = shlex.join(set_flags(TINY))
 USUAL = {
