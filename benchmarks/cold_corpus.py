@@ -22,6 +22,7 @@ from budgetlm.data.corpus import Corpus
 from budgetlm.data.manifest import Manifest, Shard
 from budgetlm.data.prepare.api import prepare
 from budgetlm.data.readers.sources import EMBEDDED
+from budgetlm.io.files import file_hash
 from budgetlm.objective.stream import CorpusStream
 
 LENGTH, BATCH, STEPS = 128, 256, 6
@@ -36,7 +37,7 @@ def enlarged(folder: Path, tokens: int) -> Manifest:
         writer.write(block)
     writer.sync()
     train = [
-        Shard(file=path.name, tokens=path.stat().st_size // 2, sha256=shards.file_hash(path))
+        Shard(file=path.name, tokens=path.stat().st_size // 2, sha256=file_hash(path))
         for path in sorted(folder.glob("train-*.bin"))
     ]
     return manifest.model_copy(update={"train": train, "tokens": writer.tokens})

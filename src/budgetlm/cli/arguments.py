@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from budgetlm.errors import UserError
-from budgetlm.io.text import plain
+from budgetlm.io.text import is_unicode, plain
 from budgetlm.runtime.signals import Terminated, stopping_on_sigterm
 
 MOST_DIGITS = 18
@@ -51,7 +51,7 @@ def _check(value: object) -> None:
         raise UserError(f"An option is past the limit of {MOST_DIGITS} digits. Give it less.")
     if not isinstance(value, str | Path):
         return
-    if re.search("[\ud800-\udfff]", text := str(value)) and not Path(text).exists():
+    if not is_unicode(text := str(value)) and not Path(text).exists():
         raise UserError(
             f"The argument {plain(text[:60])!r} is not valid UTF-8. Check the terminal's encoding."
         )

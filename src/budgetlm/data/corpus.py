@@ -7,12 +7,13 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from budgetlm.data.manifest import COUNTS, MANIFEST, ORDER, Manifest, Shard, read_manifest
-from budgetlm.data.shards import Tokens, damaged, file_hash
+from budgetlm.data.shards import Tokens, damaged
 from budgetlm.data.shuffle import shuffled
 from budgetlm.data.sorting import INDEX_DTYPE, banded
 from budgetlm.data.tokenizer import FILE_NAME, load_tokenizer
 from budgetlm.data.workspace import UNFINISHED
 from budgetlm.errors import UserError
+from budgetlm.io.files import file_hash
 from budgetlm.io.paths import user_path
 
 __all__ = ["Corpus", "Tokens", "open_corpus"]

@@ -1,6 +1,5 @@
 """Write a split's stream of token ids as flat little-endian files, and read sequences back."""
 
-import hashlib
 import mmap
 import os
 import zlib
@@ -25,11 +24,6 @@ _PREFETCH_THREADS = 4
 
 def shard_name(split: str, number: int) -> str:
     return f"{split}-{number:05d}.bin"
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class ShardWriter:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,7 @@ from budgetlm.evaluation.kinds.labels import LabelsKind
 from budgetlm.evaluation.prediction_files import SUFFIXES, Answered, write_csv, write_jsonl
 from budgetlm.evaluation.tasks.examples import Example
 from budgetlm.io.paths import user_path
-from budgetlm.io.text import counted
+from budgetlm.io.text import counted, is_unicode
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.runtime.memory import is_out_of_memory
 
@@ -98,7 +97,7 @@ class Predictor:
                 skipped.add(path, line, "it holds a list or an object, not text")
             elif not any(map(str.strip, texts := [cell_text(values[place]) for place in places])):
                 skipped.add(path, line, "it has no text")
-            elif not all(map(_is_unicode, texts)):
+            elif not all(map(is_unicode, texts)):
                 skipped.add(path, line, "it holds half of a \\u surrogate pair")
             else:
                 rows[number] = line, texts
@@ -113,7 +112,7 @@ class Predictor:
         if any(len(texts) != len(names) for _, texts in rows):
             amount = "one text" if len(names) == 1 else "a pair of texts"
             raise UserError(f"This model reads {amount} at a time: {' and '.join(names)}.")
-        if not all(_is_unicode(text) for _, texts in rows for text in texts):
+        if not all(is_unicode(text) for _, texts in rows for text in texts):
             raise UserError("A text is not valid UTF-8. Check the terminal's encoding.")
         tidy = str.strip if self.adapter.strips else str
         examples = [Example(tuple(tidy(text) for text in texts), None) for _, texts in rows]
@@ -140,10 +139,6 @@ class Predictor:
             Prediction(tuple(texts), *answer, line, number in cut)
             for number, ((line, texts), answer) in enumerate(zip(rows, labelled, strict=True))
         ]
-
-
-def _is_unicode(text: str) -> bool:
-    return not re.search("[\ud800-\udfff]", text)
 
 
 def predict(

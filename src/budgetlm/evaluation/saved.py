@@ -14,7 +14,7 @@ from budgetlm.evaluation.models.base import Backbone
 from budgetlm.evaluation.models.native import NativeBackbone
 from budgetlm.evaluation.results import Settings
 from budgetlm.evaluation.tasks.suites import Task
-from budgetlm.io.checksums import CHECKSUMS, changed, checksums_of, read_checksums, write_checksums
+from budgetlm.io.checksums import CHECKSUMS, checksums_of, read_checksums, write_checksums
 from budgetlm.io.files import read_stored, write_stored, writing
 from budgetlm.io.folders import refuse_moved
 from budgetlm.spec import Count, Spec, Stored, unstored
@@ -85,8 +85,7 @@ def read_task(folder: Path) -> SavedTask:
             "`budgetlm eval MODEL --data TABLE --save DIR` makes one."
         )
     task = read_stored(folder / TASK, SavedTask, _AGAIN)
-    if read_checksums(folder).differs(folder, TASK):
-        raise changed(folder / TASK, _AGAIN)
+    read_checksums(folder).verify(folder, TASK, _AGAIN)
     return task
 
 

@@ -3,7 +3,6 @@
 A folder without it, such as an older one, is read without these checks.
 """
 
-import hashlib
 import json
 import logging
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ from pathlib import Path
 from pydantic import Field, JsonValue
 
 from budgetlm.errors import Damaged
-from budgetlm.io.files import RESTORE, content_hash, read_stored, write_stored
+from budgetlm.io.files import RESTORE, content_hash, file_hash, read_stored, write_stored
 from budgetlm.io.terminal import ONCE
 from budgetlm.spec import Stored
 
@@ -48,8 +47,7 @@ def checksum(path: Path) -> str | None:
             return content_hash(json.loads(path.read_text(encoding="utf-8-sig")))
         if path.suffix == ".jsonl":
             return content_hash(path.read_text(encoding="utf-8-sig").split())
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_hash(path)
     except (OSError, ValueError, RecursionError):
         return None
 

@@ -86,6 +86,11 @@ def content_hash(value: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def cache_folder() -> Path:
     """Return the folder for prepared corpora and other files that can be rebuilt."""
     if folder := os.environ.get("BUDGETLM_CACHE"):

@@ -12,6 +12,11 @@ def plain(text: object) -> str:
     return "".join(each if each.isprintable() else " " for each in str(text))
 
 
+def is_unicode(text: str) -> bool:
+    """Say whether text is free of the lone surrogates that stand for bytes that did not decode."""
+    return not re.search("[\ud800-\udfff]", text)
+
+
 def markdown(text: object) -> str:
     """Escape text for a table cell or heading, and break up what GitHub would link by itself."""
     marked = re.sub(r"[\\`*_\[\]|~$#!:]|(?<=www)\.", r"\\\g<0>", plain(text), flags=re.IGNORECASE)

@@ -100,17 +100,24 @@ class Run:
     @cached_property
     def tokenizer(self) -> Tokenizer:
         """The tokenizer of the run's corpus."""
-        path, expected = self.folder / TOKENIZER, self.checksums().files.get(TOKENIZER)
-        original = integrity.corpus_tokenizer(self.folder, self.config)
-        fix = "Restore it from a copy, or from the corpus that the run was trained on."
-        if original and not self._is_snapshot:
-            fix = f"This takes it from the run's corpus again: {resume_command(self.folder)}"
-        expected = expected or (checksum(original) if original else None)
-        if expected not in (None, checksum(path)):
-            raise changed(path, fix)
-        if id_count(tokenizer := load_tokenizer(path)) > self.recipe.model.vocab_size:
-            raise changed(path, fix)
+        path, config = self.folder / TOKENIZER, self.config
+        if TOKENIZER not in self.checksums().files:  # so `load_tokenizer` has none to check
+            corpus = integrity.corpus_folder(self.folder, config)
+            if corpus and checksum(corpus / TOKENIZER) != checksum(path):
+                raise self._other_tokenizer()
+        try:
+            tokenizer = load_tokenizer(path)
+        except Damaged:
+            raise self._other_tokenizer() from None
+        if id_count(tokenizer) > self.recipe.model.vocab_size:
+            raise self._other_tokenizer()
         return tokenizer
+
+    def _other_tokenizer(self) -> Damaged:
+        fix = "Restore it from a copy, or from the corpus that the run was trained on."
+        if not self._is_snapshot and integrity.corpus_folder(self.folder, self.config):
+            fix = f"This takes it from the run's corpus again: {resume_command(self.folder)}"
+        return changed(self.folder / TOKENIZER, fix)
 
     @property
     def result(self) -> Result:

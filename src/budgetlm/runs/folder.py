@@ -1,7 +1,6 @@
 """Making a run's folder, and keeping a second process out of it."""
 
 import platform
-import shlex
 import shutil
 import time
 from collections.abc import Iterator
@@ -10,7 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from safetensors.torch import save
 
 from budgetlm import __version__, runs
 from budgetlm.data.corpus import Corpus
@@ -20,9 +18,10 @@ from budgetlm.io.checksums import CHECKSUMS
 from budgetlm.io.files import replacing, write_stored
 from budgetlm.io.folders import HeldFolder
 from budgetlm.recipe import Recipe
-from budgetlm.runs.integrity import record
+from budgetlm.runs.integrity import record, resume_command
 from budgetlm.runs.pretrained import Pretrained
 from budgetlm.runs.schema import Environment, RunConfig
+from budgetlm.runs.weights import write_weights
 
 LOCK = ".run.lock"
 DISK_BYTES_PER_PARAM = 3 * 12 + 4
@@ -56,7 +55,7 @@ def refuse_taken(folder: Path) -> None:
     if runs.is_run(folder):
         raise UserError(
             f"{folder} already holds a run, which is never overwritten. Choose another --out, or "
-            f"carry on with: budgetlm resume {shlex.quote(str(folder))}"
+            f"carry on with: {resume_command(folder)}"
         )
     if blocker := next(
         (p for p in (folder, *folder.parents) if p.exists() and not p.is_dir()), None
@@ -162,8 +161,7 @@ def write_start(
     with replacing(folder / runs.TOKENIZER) as path:
         shutil.copyfile(corpus.tokenizer_path, path)
     if earlier:
-        with replacing(folder / runs.FIRST_WEIGHTS) as path:
-            path.write_bytes(save(earlier.load_model().state_dict()))
+        write_weights(folder / runs.FIRST_WEIGHTS, earlier.load_model().state_dict())
     if isinstance(earlier, runs.Run):
         earlier.copy_hf_tokenizer(folder)
     elif earlier and earlier.hf_tokenizer is not None:

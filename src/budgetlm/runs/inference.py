@@ -16,6 +16,7 @@ from budgetlm.data.readers.sources import Sources, as_list
 from budgetlm.data.tokenizer import MASK, copy_of, id_count, reading_masks, special_ids
 from budgetlm.errors import UserError
 from budgetlm.io.paths import user_path
+from budgetlm.io.text import is_unicode
 from budgetlm.model.architecture import MOST_LENGTH
 from budgetlm.objective.adapted import MARKS
 from budgetlm.objective.adapted_model import longest_input
@@ -133,7 +134,7 @@ def fill(run: str | Path, text: str, *, top: int = 5, device: str = "auto") -> F
         raise UserError(f'The text has no {MASK}. Write one for each gap: "The {MASK} is here."')
     if top < 1:
         raise UserError(f"--top must be at least 1, not {top}.")
-    if any("\ud800" <= character <= "\udfff" for character in text):
+    if not is_unicode(text):
         raise UserError("The text is not valid UTF-8. Check the terminal's encoding.")
     opened = open_model(run)
     opened.recipe.language_objective(f"use to fill a {MASK}")

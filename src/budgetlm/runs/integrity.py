@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from budgetlm.data.manifest import is_prepared, read_manifest
-from budgetlm.data.shards import file_hash
 from budgetlm.errors import Damaged, UserError
 from budgetlm.io.checksums import (
     CHECKSUMS,
@@ -22,7 +21,7 @@ from budgetlm.io.checksums import (
     read_checksums,
     write_checksums,
 )
-from budgetlm.io.files import StoredT, read_stored
+from budgetlm.io.files import StoredT, file_hash, read_stored
 from budgetlm.io.terminal import ONCE
 from budgetlm.io.validation import check_schema
 from budgetlm.recipe import Recipe, recipe_hash
@@ -169,12 +168,12 @@ def check_checkpoint(path: Path, saved: dict[str, Any], recipe: Recipe, run_id: 
         raise edited(folder / layout.RECIPE, f"optim.lr is not the rate that wrote {path.name}")
 
 
-def corpus_tokenizer(folder: Path, config: RunConfig) -> Path | None:
-    """Return the tokenizer of the run's corpus, if that is still where it was, and whole."""
-    for place in folder.resolve() / config.data.folder_from_run, Path(config.data.folder):
+def corpus_folder(folder: Path, config: RunConfig) -> Path | None:
+    """Return the run's corpus, if that is still where it was, and its tokenizer is whole."""
+    for place in config.data.places(folder):
         with suppress(UserError, OSError, ValueError):
-            if is_prepared(place) and read_manifest(place).fingerprint == config.data.fingerprint:
-                path = place / layout.TOKENIZER
-                if file_hash(path) == read_manifest(place).tokenizer_sha256:
-                    return path
+            manifest = read_manifest(place)
+            is_same = is_prepared(place) and manifest.fingerprint == config.data.fingerprint
+            if is_same and file_hash(place / layout.TOKENIZER) == manifest.tokenizer_sha256:
+                return place
     return None

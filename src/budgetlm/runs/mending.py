@@ -4,8 +4,6 @@ import logging
 import shutil
 from pathlib import Path
 
-from safetensors.torch import save
-
 from budgetlm import runs
 from budgetlm.errors import Damaged, UserError
 from budgetlm.io.files import read_stored, replacing, write_stored, write_text
@@ -27,13 +25,13 @@ def mend_start(run: runs.Run) -> None:
     try:
         _ = run.tokenizer
     except UserError:
-        if (original := integrity.corpus_tokenizer(run.folder, run.config)) is None:
+        if (corpus := integrity.corpus_folder(run.folder, run.config)) is None:
             raise
         _set_aside(run.folder / runs.TOKENIZER)
         with replacing(run.folder / runs.TOKENIZER) as partial:
-            shutil.copyfile(original, partial)
-    for name in runs.FIRST_WEIGHTS, runs.HF_TOKENIZER:
-        if run.status == "interrupted":  # they are needed at the end, so find out now
+            shutil.copyfile(corpus / runs.TOKENIZER, partial)
+    if run.status == "interrupted":  # they are needed at the end, so find out now
+        for name in runs.FIRST_WEIGHTS, runs.HF_TOKENIZER:
             run.checksums().verify(run.folder, name)
 
 
@@ -49,8 +47,7 @@ def mend_end(run: runs.Run, result: Result) -> bool:
     _mend_stored(folder / runs.RESULT, result)
     if rebuilt:
         _set_aside(folder / runs.WEIGHTS)
-        with replacing(folder / runs.WEIGHTS) as partial:
-            partial.write_bytes(save(rebuilt.weights))
+        weights.write_weights(folder / runs.WEIGHTS, rebuilt.weights)
         integrity.record(folder, [runs.WEIGHTS], {})
     if run.checksums().differs(folder, runs.METRICS) and run.newest_checkpoint():
         lines = [line.model_dump_json(exclude_none=True) + "\n" for line in run.metrics()]

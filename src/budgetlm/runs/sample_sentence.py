@@ -10,7 +10,7 @@ from budgetlm.data.corpus import open_corpus
 from budgetlm.data.tokenizer import MASK
 from budgetlm.errors import UserError
 from budgetlm.runs import Run
-from budgetlm.runs.integrity import corpus_tokenizer
+from budgetlm.runs.integrity import corpus_folder
 
 _TOKENS_READ, _MOST_TOKENS, _LEAST_TOKENS = 4000, 16, 4
 _ANY_SENTENCE = f"Your own words, with a {MASK} among them."
@@ -19,8 +19,8 @@ _ANY_SENTENCE = f"Your own words, with a {MASK} among them."
 def sample_sentence(run: Run) -> str:
     """Return the start of a held-out sentence, with a common word of it masked."""
     with suppress(UserError, OSError):
-        if original := corpus_tokenizer(run.folder, run.config):
-            corpus = open_corpus(original.parent)
+        if folder := corpus_folder(run.folder, run.config):
+            corpus = open_corpus(folder)
             ids = corpus.validation.span(0, _TOKENS_READ).tolist()
             text = corpus.tokenizer.decode(ids)
             most = min(_MOST_TOKENS, run.recipe.model.longest - 4)

@@ -64,6 +64,10 @@ class CorpusSource(DataConfig):
     public_sources: list[str]
     """The sources that anyone can get: the embedded corpus, and Hub data sets at their commits."""
 
+    def places(self, run: Path) -> list[Path]:
+        """List where the corpus of the run in this folder may be, the likelier first."""
+        return [run.resolve() / self.folder_from_run, Path(self.folder)]
+
 
 class RunConfig(Stored):
     """Everything about a run but its recipe. `run.json` stores it, with local paths."""

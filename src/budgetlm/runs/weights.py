@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from budgetlm.errors import Damaged, UserError
 from budgetlm.io.checksums import changed
-from budgetlm.io.files import read_stored
+from budgetlm.io.files import read_stored, replacing
 from budgetlm.io.terminal import ONCE
 from budgetlm.io.text import duration
 from budgetlm.model.encoder import LanguageModel
@@ -35,10 +35,14 @@ class StandIn(NamedTuple):
     """How far they were trained, or None if they are the last ones."""
 
 
+def write_weights(path: Path, weights: dict[str, Tensor]) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(save(weights))
+
+
 def load_file_into(run: "Run", model: nn.Module, name: str) -> None:
     path = run.folder / name
-    if run.checksums().differs(run.folder, name):
-        raise changed(path)
+    run.checksums().verify(run.folder, name)
     try:
         weights = load_file(path)
     except (OSError, SafetensorError):

@@ -41,7 +41,7 @@ from budgetlm.studies.sweep_plan import (
 )
 from budgetlm.studies.tuning import Sizer, advance
 from budgetlm.studies.tuning_corpus import write_tuning_corpus
-from budgetlm.training.api import check_tokens
+from budgetlm.training.checks import check_tokens
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from budgetlm.data.corpus import Corpus
 from budgetlm.data.manifest import COUNTS, MANIFEST, ORDER, TRAIN, VALIDATION, Shard, SortedOrder
-from budgetlm.data.shards import file_hash, shard_name
+from budgetlm.data.shards import shard_name
 from budgetlm.data.sorting import INDEX_DTYPE
 from budgetlm.errors import UserError
-from budgetlm.io.files import content_hash, write_stored
+from budgetlm.io.files import content_hash, file_hash, write_stored
 from budgetlm.objective.validation import LENGTH, MOST_SEQUENCES
 
 HELD_OUT = 0.05

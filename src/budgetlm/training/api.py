@@ -6,27 +6,24 @@ import secrets
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 from lightning.pytorch import Callback
 
 from budgetlm import runs
-from budgetlm.clock import Budget, job_limit_s
+from budgetlm.clock import Budget
 from budgetlm.data.cache import corpus_for
 from budgetlm.data.config import DataConfig
-from budgetlm.data.corpus import Corpus
 from budgetlm.data.readers.sources import Sources
 from budgetlm.errors import UserError
 from budgetlm.io.folders import HeldFolder
 from budgetlm.io.paths import user_path
 from budgetlm.io.terminal import forgiving, messages_shown
-from budgetlm.recipe import Recipe
-from budgetlm.recipe.files import Overrides, RecipeSource, load_table, override_table
+from budgetlm.recipe.files import Overrides, RecipeSource, load_table
 from budgetlm.recipe.sizing import size, size_roughly
 from budgetlm.runs import folder as run_folder
 from budgetlm.runs import mending
@@ -36,17 +33,17 @@ from budgetlm.runtime.devices import device_spec
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.runtime.preflight import check_kernels
 from budgetlm.training import continuation
+from budgetlm.training.checks import check_corpus, check_tokens, checked_callbacks, job_deadline
 from budgetlm.training.compile_policy import can_compile_again, should_compile
 from budgetlm.training.data_source import corpus_source, find_corpus
 from budgetlm.training.distributed.launch import SetUp, launch
 from budgetlm.training.distributed.process_group import ProcessGroup
 from budgetlm.training.early_end import read_request, shortened
 from budgetlm.training.loggers import check_loggers
-from budgetlm.training.long_phase import check_long_text, check_long_tokens
 from budgetlm.training.memory import require_room
 from budgetlm.training.paths import checked_pins, resumed_pins
 from budgetlm.training.plan_text import plan_text
-from budgetlm.training.session import FEWEST_STEPS, Interrupted
+from budgetlm.training.session import Interrupted
 from budgetlm.training.snapshots import Shares, checked_shares
 
 if TYPE_CHECKING:
@@ -128,14 +125,14 @@ def train(
         UserError: An option or a file is wrong.
         Interrupted: A signal stopped the run, which is saved.
     """
-    job_ends = _job_ends(job_seconds, job_hours)
+    job_ends = job_deadline(job_seconds, job_hours)
     budget = Budget.of(hours, minutes, seconds, tokens)
     if not 0 < checkpoint_seconds < math.inf:
         raise UserError(f"--checkpoint-seconds must be above zero, not {checkpoint_seconds:g}.")
     shares = checked_shares(snapshots)
     if not 0 <= seed <= MOST_SEED:
         raise UserError(f"--seed must be between 0 and {MOST_SEED}, not {seed}.")
-    group, callbacks = ProcessGroup.find(devices), _checked_callbacks(callbacks)
+    group, callbacks = ProcessGroup.find(devices), checked_callbacks(callbacks)
     hardware = group.own(choose_hardware(device, precision))
     flags = {"threads": threads, "workers": workers, "matmul": matmul, "attention": attention}
     pins = checked_pins(hardware, **flags, compile=compile, cuda_graphs=cuda_graphs)
@@ -195,7 +192,7 @@ def train(
             vocab_size=corpus.vocab_size,
             corpus_tokens=len(corpus.train),
         )
-        _check_corpus(corpus, sized.recipe, overrides)
+        check_corpus(corpus, sized.recipe, overrides)
         config = RunConfig(
             run_id=secrets.token_hex(8),
             budget_s=budget.seconds,
@@ -257,7 +254,7 @@ def resume(
     So do the pinned paths, such as `compile`. The other options are as for `train`, and a run does
     not remember them.
     """
-    job_ends, callbacks = _job_ends(job_seconds, job_hours), _checked_callbacks(callbacks)
+    job_ends, callbacks = job_deadline(job_seconds, job_hours), checked_callbacks(callbacks)
     opened = runs.load_run(run)
     opened.refuse_snapshot()
     stored, folder = opened.config, opened.folder
@@ -373,48 +370,3 @@ def _carry_out(
         if then and result.status == "finished" and not group.rank:
             return then.evaluate(Path(result.moved_to or place.named), result)
         return result
-
-
-def _checked_callbacks(callbacks: Callback | Sequence[Callback] | None) -> list[Callback]:
-    listed = (
-        list(callbacks) if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
-    )
-    for callback in listed:
-        if not isinstance(callback, Callback):
-            raise UserError(
-                f"callbacks takes lightning.pytorch.Callback objects, not {callback!r}."
-            )
-    return listed
-
-
-def _job_ends(job_seconds: float | None, job_hours: float | None) -> float | None:
-    limit_s = job_limit_s(job_seconds, job_hours)
-    return None if limit_s is None else time.monotonic() + limit_s
-
-
-def check_tokens(budget: Budget, recipe: Recipe) -> None:
-    """Refuse a budget of tokens that does not cover a few steps."""
-    step = recipe.batch.size_at(0.0) * recipe.model.length
-    if budget.tokens is not None and budget.tokens < FEWEST_STEPS * step:
-        raise UserError(
-            f"A budget of {budget} is too short: one step takes {step:,}. Give at least "
-            f"{FEWEST_STEPS * step:,}, or shrink the batch with --set batch.size=..."
-        )
-    check_long_tokens(recipe, budget)
-
-
-def _check_corpus(corpus: Corpus, recipe: Recipe, overrides: Overrides) -> None:
-    if len(corpus.train) < recipe.model.length:
-        raise UserError(
-            f"The corpus is too small: its {len(corpus.train):,} training tokens do not fill one "
-            f"sequence of {recipe.model.length:,}. Add text, or lower model.length."
-        )
-    check_long_text(recipe, corpus)
-    # A sorted corpus refuses any other length.
-    corpus.sequence_indices(np.arange(1), recipe.model.length, 0)
-    asked = override_table(overrides).get("model", {}).get("vocab_size")
-    if asked not in (None, recipe.model.vocab_size):
-        log.warning(
-            "model.vocab_size follows the corpus, and is %s. --vocab-size changes it.",
-            f"{recipe.model.vocab_size:,}",
-        )

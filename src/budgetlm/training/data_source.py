@@ -45,8 +45,7 @@ def find_corpus(run: Run, data: Sources | None) -> Corpus:
     was = run.config.data
     names = as_list(data)
     if not names:
-        places = [run.folder.resolve() / was.folder_from_run, Path(was.folder)]
-        names = [str(place) for place in places if is_prepared(place)]
+        names = [str(place) for place in was.places(run.folder) if is_prepared(place)]
         for corpus in map(open_corpus, names):
             if corpus.fingerprint == was.fingerprint:
                 return corpus

@@ -3,11 +3,9 @@
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from safetensors.torch import save
-from torch import nn
 
 from budgetlm import runs
-from budgetlm.io.files import replacing, write_stored
+from budgetlm.io.files import write_stored
 from budgetlm.recipe import recipe_hash
 from budgetlm.runs.checkpoints import CHECKPOINT_SCHEMA
 from budgetlm.runs.integrity import record
@@ -31,12 +29,6 @@ class CheckpointMark(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         checkpoint |= self.mark
-
-
-def store_weights(run: runs.Run, model: nn.Module) -> None:
-    data = save(model.cpu().state_dict())
-    with replacing(run.folder / runs.WEIGHTS) as path:
-        path.write_bytes(data)
 
 
 def store_result(run: runs.Run, result: Result) -> None:

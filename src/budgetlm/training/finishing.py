@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import shlex
 import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from budgetlm.errors import UserError
 from budgetlm.io.files import write_stored
 from budgetlm.io.terminal import messages_shown
 from budgetlm.runs.folder import held_run, is_locked
+from budgetlm.runs.integrity import resume_command
 from budgetlm.runs.schema import Result
 from budgetlm.training.api import resume
 from budgetlm.training.early_end import REQUEST, FinishRequest
@@ -64,7 +64,7 @@ def finish(
     if opened.newest_checkpoint() is None:
         raise UserError(
             f"{folder} stopped before its first checkpoint, so there is nothing to finish. Start "
-            f"it again with: budgetlm resume {shlex.quote(str(folder))}"
+            f"it again with: {resume_command(folder)}"
         )
     write_stored(folder / REQUEST, request)
     try:
@@ -81,7 +81,7 @@ def _wait_for(run: runs.Run) -> Result:
     if run.status == "interrupted":
         raise UserError(
             f"The process that trained {run.folder} stopped before the end. This finishes it: "
-            f"budgetlm resume {shlex.quote(str(run.folder))}"
+            f"{resume_command(run.folder)}"
         )
     (run.folder / REQUEST).unlink(missing_ok=True)
     return run.result

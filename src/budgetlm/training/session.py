@@ -30,6 +30,7 @@ from budgetlm.runs.folder import held_run
 from budgetlm.runs.integrity import resume_command
 from budgetlm.runs.outlook import outlook
 from budgetlm.runs.schema import Result, RunConfig, Status
+from budgetlm.runs.weights import write_weights
 from budgetlm.runtime.hardware import choose_hardware
 from budgetlm.runtime.suspend import awake_s
 from budgetlm.runtime.trainer import quiet_trainer
@@ -39,7 +40,7 @@ from budgetlm.training.compile_policy import used_up
 from budgetlm.training.distributed.process_group import ProcessGroup
 from budgetlm.training.distributed.strategy import trainer_options
 from budgetlm.training.early_end import EarlyEndCallback
-from budgetlm.training.ending import CheckpointMark, store_result, store_weights
+from budgetlm.training.ending import CheckpointMark, store_result
 from budgetlm.training.last_validation import LastValidation, OutOfTime, PartialValidation
 from budgetlm.training.loggers import opened_loggers
 from budgetlm.training.long_phase import check_long_seconds, long_paths, rehearse
@@ -275,7 +276,7 @@ class Session:
             if status == "finished":
                 self.objective.after_training(module.model)
                 with self.uncharged.free("saving"):
-                    store_weights(self.run, module.model)
+                    write_weights(self.run.folder / runs.WEIGHTS, module.model.cpu().state_dict())
             store_result(self.run, result := self._result(module, status, losses))
         except OSError as error:
             raise UserError(

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from safetensors.torch import save
 
 from budgetlm import runs
 from budgetlm.errors import UserError, first_line
 from budgetlm.io.files import replacing, write_stored
 from budgetlm.runs.integrity import record
 from budgetlm.runs.schema import Snapshot, TrainedSoFar
+from budgetlm.runs.weights import write_weights
 from budgetlm.spec import Stored
 from budgetlm.training.module import Pretraining
 
@@ -64,8 +64,7 @@ class SnapshotCallback(Callback):
     def _save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / runs.CONFIG).unlink(missing_ok=True)  # left by work that a crash undid
-        with replacing(folder / runs.WEIGHTS) as path:
-            path.write_bytes(save(self.module.model.state_dict()))
+        write_weights(folder / runs.WEIGHTS, self.module.model.state_dict())
         write_stored(folder / runs.SNAPSHOT, Snapshot(taken=TrainedSoFar.on(self.module.clock)))
         run = self.run
         run.copy_hf_tokenizer(folder)

@@ -20,10 +20,10 @@ from budgetlm.data.manifest import (
 )
 from budgetlm.data.prepare.request import Request
 from budgetlm.data.prepare.state import PrepareState
-from budgetlm.data.shards import file_hash, shard_name
+from budgetlm.data.shards import shard_name
 from budgetlm.data.sorting import write_sorted_order
 from budgetlm.data.tokenizer import FILE_NAME, id_count, load_tokenizer, rank_by_frequency
-from budgetlm.io.files import content_hash, replacing, write_stored, write_text
+from budgetlm.io.files import content_hash, file_hash, replacing, write_stored, write_text
 
 _BLOCK_TOKENS = 1 << 20
 

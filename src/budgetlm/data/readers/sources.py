@@ -22,8 +22,8 @@ from budgetlm.data.readers.skipped import Skipped
 from budgetlm.data.readers.splits import TEST, divide
 from budgetlm.data.readers.tables import READERS, is_table, read_table, read_table_from
 from budgetlm.data.readers.textfiles import codec_name, format_suffix, read_blocks
-from budgetlm.data.shards import file_hash
 from budgetlm.errors import UserError
+from budgetlm.io.files import file_hash
 from budgetlm.io.paths import user_path
 
 EMBEDDED, WEB_CORPUS = "builtin:sotu", "builtin:fineweb-edu"
