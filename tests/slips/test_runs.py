@@ -13,6 +13,7 @@ import budgetlm
 from budgetlm import UserError
 from budgetlm.data import progress, shards
 from budgetlm.data.prepare import packer, preparation
+from budgetlm.errors import Damaged
 from budgetlm.evaluation.finetune.checkpoints import Checkpoint, Position
 from budgetlm.evaluation.runners.base import TaskRunner
 from tiny import TINY, set_flags
@@ -97,9 +98,12 @@ def test_an_evaluation_stops_when_its_run_is_renamed(here, command, monkeypatch)
     assert contents("run") == contents("old/run-1")
 
 
-def test_a_preparation_stops_when_its_folder_is_renamed(here, monkeypatch):
+@pytest.mark.parametrize("finds_damage", [False, True])
+def test_a_preparation_stops_when_its_folder_is_renamed(here, monkeypatch, finds_damage):
     def train_tokenizer(*arguments, train=preparation.train_tokenizer):
         swapped("new", "corpus")
+        if finds_damage:  # as reading its own files under the old name would
+            raise Damaged("A file is missing.")
         return train(*arguments)
 
     monkeypatch.setattr(preparation, "train_tokenizer", train_tokenizer)

@@ -114,6 +114,7 @@ def locked(path: Path, doing: str) -> Iterator[None]:
 
 def start_again(work: Path, request: str) -> None:
     """Drop the work done so far, with any files that it has finished, and keep the claim."""
+    refuse_moved(work)
     for path in list(work.parent.iterdir()):
         if any(fnmatch(path.name, pattern) for pattern in _OUTPUTS):
             path.unlink()
